@@ -1,0 +1,1 @@
+"""Apps that bake datasets, label sets, codebooks and hierarchies."""

@@ -1,0 +1,97 @@
+"""Turns a command line into a settings object, and a result into output."""
+
+import dataclasses
+import errno
+import json
+import pkgutil
+import sys
+import textwrap
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from absl import flags
+
+from tfnoise.errors import UserError
+from tfnoise.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+Result = dict[str, Any]
+
+_DEFINERS: dict[type, Callable[..., object]] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+_POSITIONAL = "paths"
+_COMMON_HELP = {
+    "flagfile=FILE": "Read flags from a file, one on each line. Later flags override them.",
+    "json": "Print the result as one JSON object.",
+}
+
+
+@dataclass(frozen=True)
+class Command(Generic[S]):
+    """An app. `function` is `module:name`, imported only once the flags are sound, so that help is instant."""
+
+    name: str
+    summary: str
+    settings: type[S]
+    function: str
+    describe: Callable[[Result], str]
+
+    def main(self, arguments: Sequence[str] | None = None) -> None:
+        arguments = sys.argv[1:] if arguments is None else arguments
+        if {"-h", "--help", "-help", "--helpfull", "--helpshort"} & set(arguments):
+            print(self.help())
+            return
+        try:
+            settings, as_json = self.parse(arguments)
+            result = pkgutil.resolve_name(self.function)(settings)
+        except (UserError, flags.Error) as error:
+            sys.exit(f"tfnoise {self.name}: {error}")
+        except OSError as error:
+            remedy = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its permissions"
+            sys.exit(f"tfnoise {self.name}: {error}. {remedy}, then run the command again.")
+        except KeyboardInterrupt:
+            sys.exit(f"tfnoise {self.name}: interrupted. The same command carries on.")
+        print(json.dumps(result) if as_json else self.describe(result))
+
+    def parse(self, arguments: Sequence[str]) -> tuple[S, bool]:
+        """The settings, and whether JSON was asked for."""
+        values = flags.FlagValues()  # the command's own, so that libraries' flags neither show nor clash
+        flags.DEFINE_boolean("json", False, _COMMON_HELP["json"], flag_values=values)
+        for field, kind in self._flags():
+            _DEFINERS[kind](field.name, field.default, field.metadata["help"], flag_values=values)
+        positional = values([self.name, *arguments])[1:]
+        given = {field.name: values[field.name].value for field, _ in self._flags()}
+        if hasattr(self.settings, _POSITIONAL):
+            given[_POSITIONAL] = tuple(positional)
+        elif positional:
+            raise UserError(f"Unexpected argument {positional[0]!r}. Write flags as --name=value; see --help.")
+        return self.settings(**given), values.json
+
+    def help(self) -> str:
+        entries = {}
+        for field, kind in self._flags():
+            text = field.metadata["help"]
+            if field.metadata["choices"]:
+                text += f" One of: {', '.join(field.metadata['choices'])}."
+            if field.default is not None:
+                text += f" Default: {field.default}."
+            entries[f"[no]{field.name}" if kind is bool else f"{field.name}={kind.__name__.upper()}"] = text
+        files = " [FILE_OR_FOLDER ...]" if hasattr(self.settings, _POSITIONAL) else ""
+        lines = [f"Usage: tfnoise {self.name} [FLAGS]{files}", "", self.summary, ""]
+        for flag, text in (entries | _COMMON_HELP).items():
+            lines += [f"  --{flag}", textwrap.indent(textwrap.fill(text, 92), " " * 6)]
+        return "\n".join(lines)
+
+    def _flags(self) -> list[tuple[dataclasses.Field[Any], type]]:
+        """Each setting that is a flag, with its type less any `| None`."""
+        return [
+            (field, typing.cast(type, (typing.get_args(field.type) or [field.type])[0]))
+            for field in dataclasses.fields(self.settings)
+            if field.name != _POSITIONAL
+        ]

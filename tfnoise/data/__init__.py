@@ -1,0 +1,1 @@
+"""Sources, baked records and the input pipeline."""

@@ -1,0 +1,143 @@
+"""From an image file to the RGB pixels that a viewer shows, at a network's size. Baking and `predict` share this."""
+
+import functools
+import io
+import warnings
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+pillow_heif.register_heif_opener()
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is checked instead
+
+MAX_PIXELS = 120_000_000
+EXTENSIONS = frozenset(
+    f".{extension}" for extension in "avif bmp gif heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp".split()
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "HEIF", "AVIF", "PPM")
+_BACKGROUND = "white"
+_LARGEST_THUMBNAIL = 96
+_PHOTO_SIDE, _PHOTO_CROP = 224, 0.875
+_MAX_ASPECT = 4
+# JPEG's own downscaling is coarse, so leave the last stretch to a proper filter.
+_DRAFT_MARGIN = 1.4
+
+
+class BadImage(ValueError):
+    """A file that cannot be read as an image."""
+
+
+@dataclass(frozen=True)
+class ResizeRule:
+    """Scale an image, keeping its shape, until it covers `height / crop_fraction` by `width / crop_fraction`;
+    then keep the central `height` by `width`."""
+
+    height: int
+    width: int
+    crop_fraction: float = 1.0
+    interpolation: str = "bilinear"
+
+    @classmethod
+    def square(cls, side: int) -> "ResizeRule":
+        return cls(side, side, _PHOTO_CROP if side > _LARGEST_THUMBNAIL else 1.0)
+
+    @classmethod
+    def suiting(cls, sizes: list[tuple[int, int]], smallest: int) -> "ResizeRule":
+        """The rule for images of these (width, height): thumbnails keep their usual size, photos become squares."""
+        width, height = (max(smallest, int(side)) for side in np.percentile(sizes, 50, axis=0, method="higher"))
+        shorter = min(width, height)
+        side = min(_PHOTO_SIDE, round(shorter * _PHOTO_CROP))
+        if side > _LARGEST_THUMBNAIL:
+            return cls.square(side)
+        return cls(min(height, _MAX_ASPECT * shorter), min(width, _MAX_ASPECT * shorter))
+
+    @property
+    def is_photo(self) -> bool:
+        """Photos are stored as JPEG with a margin for cropping; thumbnails as raw pixels."""
+        return self.crop_fraction < 1
+
+    @property
+    def cover(self) -> tuple[int, int]:
+        return int(self.width / self.crop_fraction + 1e-6), int(self.height / self.crop_fraction + 1e-6)
+
+    def scale(self, image: Image.Image) -> Image.Image:
+        """Rounds as torchvision's `Resize` does, so that imported weights see the pixels that they were scored on."""
+        width, height = self.cover
+        if image.width * height > image.height * width:
+            size = (image.width * height // image.height, height)
+        else:
+            size = (width, image.height * width // image.width)
+        # Only the middle of a panorama or a one-pixel strip is kept: scaled whole, it could fill the memory.
+        kept = (min(size[0], _MAX_ASPECT * width), min(size[1], _MAX_ASPECT * height))
+        left, top = image.width * (1 - kept[0] / size[0]) / 2, image.height * (1 - kept[1] / size[1]) / 2
+        box = (left, top, image.width - left, image.height - top)
+        return image.resize(kept, Image.Resampling[self.interpolation.upper()], box)
+
+    def crop(self, scaled: Image.Image) -> np.ndarray:
+        top, left = round((scaled.height - self.height) / 2), round((scaled.width - self.width) / 2)
+        return np.asarray(scaled)[top : top + self.height, left : left + self.width]
+
+
+def open_image(file: BinaryIO) -> Image.Image:
+    """Reads the header only. The content decides the format, not the name."""
+    too_large = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise BadImage(too_large) from error
+    except Image.UnidentifiedImageError as error:
+        raise BadImage("empty, or not an image") from error
+    except Exception as error:  # each decoder has its own ways to fail
+        raise BadImage(f"damaged ({error})") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise BadImage(too_large)
+    return image
+
+
+def view(image: Image.Image, rule: ResizeRule) -> Image.Image:
+    """An opened image upright, opaque, in sRGB and scaled by `rule`, but not yet cropped."""
+    try:
+        side = round(max(rule.cover) * _DRAFT_MARGIN)
+        image.draft(None, (side, side))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+    except Exception as error:  # each decoder has its own ways to fail
+        raise BadImage(f"damaged or cut off ({error})") from error
+    profile = image.info.get("icc_profile")
+    image = _eight_bit(image)
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA"))
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    image = rule.scale(image)
+    transform = _to_srgb(profile, image.mode) if profile else None
+    return transform.apply(image) if transform else image.convert("RGB")
+
+
+def is_plain_jpeg(image: Image.Image) -> bool:
+    """Whether any JPEG decoder shows this opened file as `view` does."""
+    upright = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return upright and image.mode in ("RGB", "L") and not image.info.get("icc_profile")
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep greys to white."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values = np.asarray(image)
+    white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+    grey = np.nan_to_num(values.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+@functools.lru_cache(maxsize=32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
+    except ImageCms.PyCMSError:  # viewers also pass over a profile that is broken or meant for another mode
+        return None

@@ -1,0 +1,53 @@
+"""What every kind of source yields."""
+
+import io
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+
+class FileRange(NamedTuple):
+    """A member of an uncompressed tar file, read in place."""
+
+    path: str
+    offset: int
+    length: int
+
+
+class Entry(NamedTuple):
+    id: str
+    label: int
+    split: str | None  # "train", "test", or None if the source leaves that to us
+    content: str | FileRange | bytes | np.ndarray  # a path, encoded bytes, or [H, W, 3] pixels
+
+
+@dataclass(frozen=True)
+class Source:
+    """`entries` may be lazy. `files` are those whose change makes a bake stale."""
+
+    classes: list[str]
+    entries: Iterable[Entry]
+    count: int | None
+    files: Sequence[str | Path]
+    ignored: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def open_content(content: str | FileRange | bytes) -> BinaryIO:
+    if isinstance(content, str):
+        return Path(content).open("rb")
+    if isinstance(content, bytes):
+        return io.BytesIO(content)
+    with Path(content.path).open("rb") as file:
+        file.seek(content.offset)
+        return io.BytesIO(file.read(content.length))
+
+
+def listed_source(classes: list[str], entries: list[Entry], *tables: Path) -> Source:
+    """A source of image files, named by the `tables` if there are any."""
+    files = [*tables, *(entry.content for entry in entries if isinstance(entry.content, str))]
+    return Source(classes, entries, len(entries), files)

@@ -1,0 +1,149 @@
+"""Folders of classes, with or without folders of splits above them."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from tfnoise.data.images import EXTENSIONS
+from tfnoise.data.sources.entries import Entry, Source, listed_source
+from tfnoise.errors import UserError, listed
+from tfnoise.labels.names import ClassIndex, composed
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+_JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+class Listed(NamedTuple):
+    id: str
+    label: str
+    split: str | None  # a value of SPLIT_NAMES
+    path: str
+
+
+def is_junk(name: str) -> bool:
+    return name.startswith(".") or name in _JUNK_FOLDERS
+
+
+def children(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if not is_junk(child.name))
+
+
+def innermost(folder: Path) -> Path:
+    """Looks through the wrapper folders that unpacking leaves around a dataset."""
+    while len(inside := children(folder)) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
+        if inside[0].name.casefold() in SPLIT_NAMES:
+            break
+        folder = inside[0]
+    return folder
+
+
+def image_id(relative_path: str) -> str:
+    """The same on every operating system, and valid text even where the file's name is not."""
+    return composed(os.fsencode(relative_path).decode(errors="backslashreplace"))
+
+
+def find_images(root: Path) -> tuple[list[str], Counter[str]]:
+    """The image files below `root`, as sorted relative paths with `/`, and a count of the others by extension."""
+    images: list[str] = []
+    ignored: Counter[str] = Counter()
+
+    def visit(folder: str, prefix: str, above: tuple[str, ...], junk: bool) -> None:
+        real = os.path.realpath(folder)
+        if real in above:  # a link back up the tree
+            return
+        with os.scandir(folder) as items:
+            for item in items:
+                skip = junk or is_junk(item.name)
+                if item.is_dir():
+                    visit(item.path, f"{prefix}{item.name}/", (*above, real), skip)
+                    continue
+                _, dot, ending = item.name.lower().rpartition(".")
+                if skip or dot + ending not in EXTENSIONS:
+                    ignored[dot + ending if dot else "(none)"] += 1
+                else:
+                    images.append(prefix + item.name)
+
+    visit(str(root), "", (), False)
+    return sorted(images), ignored
+
+
+def read_class_folders(root: Path) -> Source:
+    paths, ignored = find_images(root)
+    if not paths:
+        raise UserError(f"{root} holds no images. Expected a folder for each class, such as {root / 'cat' / '1.jpg'}.")
+    depth = _wrapper_depth(paths)
+    has_splits = _has_split_folders([path.split("/")[depth:] for path in paths])
+    items, strays = [], []
+    for path in paths:
+        name = image_id(path)
+        parts = name.split("/")[depth:]
+        split = SPLIT_NAMES.get(parts.pop(0).casefold()) if has_splits else None
+        if len(parts) < 2 or (has_splits and not split):
+            strays.append(name)
+        else:
+            items.append(Listed(name, parts[0], split, f"{root}{os.sep}{path}"))
+    if not items:
+        raise UserError(
+            f"{root} has images but no class folders. Put each class in a folder of its own, or give a CSV file "
+            "with path and label columns as --source."
+        )
+    source = from_listing(items)
+    if strays:
+        source.notes.append(f"Left out {len(strays)} images that are in no class folder: {listed(strays, 3)}.")
+    return dataclasses.replace(source, ignored=ignored)
+
+
+def from_listing(items: list[Listed], *tables: Path) -> Source:
+    """Settles the splits, and gives all of them one map from class name to index."""
+    present = {item.split for item in items}
+    held_out = "test" if "test" in present else "val" if "val" in present else None
+    splits = {"train": "train", held_out: "test"} if held_out else {"train": None, None: None}
+    classes = sorted({item.label for item in items if item.split in ("train", None)})
+    index = ClassIndex(classes)
+    entries, unknown = [], set()
+    for item in items:
+        if item.split in splits:
+            label = index.find(item.label)
+            if label is None:
+                unknown.add(item.label)
+            else:
+                entries.append(Entry(item.id, label, splits[item.split], item.path))
+    if unknown:
+        raise UserError(
+            f"The {held_out} split has classes with no training images: {listed(sorted(unknown))}. "
+            "Rename or remove them, or add training images."
+        )
+    source = listed_source(classes, entries, *tables)
+    if len(entries) < len(items):
+        source.notes.append(f"Left out {len(items) - len(entries)} validation images, as there is a test split too.")
+    return source
+
+
+def _wrapper_depth(paths: list[str]) -> int:
+    """How many leading folders all images share, short of a split folder or the class folder."""
+    first, last = paths[0].split("/"), paths[-1].split("/")
+    depth, deepest = 0, min(path.count("/") for path in paths) - 1
+    while depth < deepest and first[depth] == last[depth] and first[depth].casefold() not in SPLIT_NAMES:
+        depth += 1
+    return depth
+
+
+def _has_split_folders(paths: Iterable[list[str]]) -> bool:
+    """`train` can be a class too, as in CIFAR-100; a split is a `train` with class folders in it."""
+    tops = {(SPLIT_NAMES.get(parts[0].casefold()), len(parts) > 2) for parts in paths if len(parts) > 1}
+    kinds = {split for split, _ in tops}
+    if "train" in kinds and kinds & {"val", "test"} and ("train", True) not in tops and None not in kinds:
+        raise UserError("The train folder has no class folders. Add them, or give a CSV file of paths and labels.")
+    return ("train", True) in tops and (None not in kinds or bool(kinds & {"val", "test"}))

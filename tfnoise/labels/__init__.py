@@ -1,0 +1,1 @@
+"""Labels as arrays: hierarchies, noise and codebooks. Nothing here needs TensorFlow."""

@@ -1,0 +1,27 @@
+"""Matching the names that people write to a dataset's classes."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent in a file name apart from its letter; everything else joins them."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    return composed(name).casefold().replace("_", " ").strip()
+
+
+class ClassIndex:
+    """Finds a class by its exact name or, where that is unambiguous, in another letter case or with spaces for `_`."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._exact = {name: index for index, name in enumerate(classes)}
+        counts = Counter(map(folded, classes))
+        self._loose = {folded(name): index for index, name in enumerate(classes) if counts[folded(name)] == 1}
+
+    def find(self, name: str) -> int | None:
+        index = self._exact.get(name)
+        return self._loose.get(folded(name)) if index is None else index

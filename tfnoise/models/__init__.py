@@ -1,0 +1,1 @@
+"""Layers, backbones, heads, the classifier, and its ways in and out."""

@@ -1,0 +1,30 @@
+"""What every backbone is."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfnoise.backend import tf
+from tfnoise.models.layers import Layer
+
+
+class Backbone(Layer):
+    """Named blocks in sequence from standardised pixels, then a `readout` to [N, `width`] float32 features."""
+
+    def __init__(self, blocks: dict[str, Layer], readout: Callable[[tf.Tensor], tf.Tensor], width: int) -> None:
+        super().__init__()
+        self.block_names, self.blocks = tuple(blocks), list(blocks.values())
+        self.readout, self.width = readout, width
+
+    def adapt(self, images: np.ndarray) -> None:
+        """Sets any weights that come from a sample of standardised training images rather than from training."""
+
+    def activations(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """The output of each block, and the `features`."""
+        outputs = {}
+        for name, block in zip(self.block_names, self.blocks, strict=True):
+            images = outputs[name] = block(images)
+        return outputs | {"features": tf.cast(self.readout(images), tf.float32)}
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        return self.activations(images)["features"]

@@ -1,0 +1,66 @@
+"""A small network that learns in minutes on a CPU, after the ideas of Jordan 2024 (airbench)."""
+
+import numpy as np
+
+from tfnoise.backend import tf
+from tfnoise.models.backbones.base import Backbone
+from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, fan_in_uniform, halve, like
+
+_LARGEST_SIDE = 64
+_EIGENVALUE_FLOOR = 5e-4
+
+
+class Whitening(Layer):
+    """A fixed convolution onto the principal axes of the training images' patches, in both signs."""
+
+    def __init__(self, patch: int, stride: int) -> None:
+        super().__init__()
+        self.patch, self.stride, self.filters = patch, stride, 2 * 3 * patch * patch
+        self.kernel = self.new_weight("whitening.weight", np.zeros((patch, patch, 3, self.filters)), trainable=False)
+
+    def adapt(self, images: np.ndarray) -> None:
+        windows = np.lib.stride_tricks.sliding_window_view(_shrink(images).numpy(), (self.patch,) * 2, axis=(1, 2))
+        patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.filters // 2).astype(np.float64)
+        variances, axes = np.linalg.eigh(patches.T @ patches / len(patches))
+        axes /= np.sqrt(variances + _EIGENVALUE_FLOOR)
+        self.kernel.assign(np.hstack([axes, -axes]).reshape(self.kernel.shape))
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(tf.nn.conv2d(_shrink(images), like(self.kernel, images), self.stride, "SAME"))
+
+
+def _shrink(images: tf.Tensor) -> tf.Tensor:
+    """Photos are averaged down: this network has neither the depth nor the time for their detail."""
+    factor = -(-min(images.shape[1:3]) // _LARGEST_SIDE)
+    return tf.nn.avg_pool2d(images, factor, factor, "VALID") if factor > 1 else tf.convert_to_tensor(images)
+
+
+def _near_identity(random: Random, channels: int, filters: int) -> np.ndarray:
+    kernel = fan_in_uniform(random, (3, 3, channels, filters), 9 * channels)
+    shared = min(channels, filters)
+    kernel[..., :shared] = 0
+    kernel[1, 1, range(shared), range(shared)] = 1
+    return kernel
+
+
+class FastBackbone(Backbone):
+    def __init__(self, random: Random, widths: tuple[int, ...] = (48, 128, 128)) -> None:
+        whitening = Whitening(2, 1)
+        blocks: dict[str, Layer] = {"stem": whitening}
+        channels = whitening.filters
+        for number, filters in enumerate(widths, start=1):
+            name = f"block{number}"
+            first, second = (BatchNorm(f"{name}.bn{index}", filters, scale=False) for index in (1, 2))
+            blocks[name] = Chain(
+                Conv(f"{name}.conv1", _near_identity(random, channels, filters)),
+                halve,
+                first,
+                tf.nn.relu,
+                Conv(f"{name}.conv2", _near_identity(random, filters, filters), norm=second),
+                tf.nn.relu,
+            )
+            channels = filters
+        super().__init__(blocks, lambda maps: tf.nn.max_pool2d(maps, maps.shape[1:3], 1, "VALID")[:, 0, 0], channels)
+
+    def adapt(self, images: np.ndarray) -> None:
+        self.blocks[0].adapt(images)

@@ -1,0 +1,103 @@
+"""Convolution in whichever equal form is fastest for its shape. Every form takes the same kernel."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from tfnoise.backend import tf
+
+# Winograd's interpolation points by tile size. These round less than the usual 0, ±1, ±2.
+_POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+
+
+@functools.cache
+def on_cpu() -> bool:
+    """cuDNN chooses its own algorithms, so GPUs get the plain forms."""
+    return not tf.config.get_visible_devices("GPU")
+
+
+def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor:
+    """[N, H, W, C] with an odd [k, k, C, K] kernel, padded with zeros on both sides as PyTorch pads."""
+    _, height, width, channels = images.shape
+    size = kernel.shape[0]
+    if size == 3 and stride == 1 and on_cpu() and _suits_winograd(height * width, min(channels, kernel.shape[3])):
+        return winograd(images, kernel)
+    if stride == 1:
+        return tf.nn.conv2d(images, kernel, 1, "SAME")
+    margin = [size // 2] * 2
+    return tf.nn.conv2d(tf.pad(images, [[0, 0], margin, margin, [0, 0]]) if size > 1 else images, kernel, stride, "VALID")
+
+
+def _suits_winograd(positions: int, channels: int) -> bool:
+    """The transforms grow with the square of the map, and the saving with the channels."""
+    return positions <= 4 or (channels >= 64 and positions <= min(channels, 64))
+
+
+def winograd(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A 3×3 convolution of a small map as four matrix products, with about a quarter of the multiplications.
+
+    Lavin and Gray (2016), with each transform applied to the whole map at once. It also avoids oneDNN's
+    filter gradient, which on such maps runs at a fraction of the machine's speed.
+    """
+    _, height, width, channels = images.shape
+    filters = kernel.shape[3]
+    rows, columns = _axis(height), _axis(width)
+    points = len(rows.kernel) * len(columns.kernel)
+    into = np.einsum("ath,buw->abtuhw", rows.into, columns.into).reshape(-1, height * width)
+    back = np.einsum("hat,wbu->hwabtu", rows.back, columns.back).reshape(height * width, -1)
+
+    def mix(matrix: np.ndarray, values: tf.Tensor) -> tf.Tensor:
+        return tf.constant(matrix, values.dtype) @ tf.reshape(values, [matrix.shape[1], -1])
+
+    weights = tf.reshape(mix(np.kron(rows.kernel, columns.kernel), kernel), [points, channels, filters])
+    tiles = tf.reshape(mix(into, tf.transpose(images, [1, 2, 0, 3])), [points, -1, channels])
+    return tf.transpose(tf.reshape(mix(back, tiles @ weights), [height, width, -1, filters]), [2, 0, 1, 3])
+
+
+class _Axis(NamedTuple):
+    """`back · ((kernel · w) * (into · x))` is the padded correlation of a line x with three taps w."""
+
+    into: np.ndarray  # [points, tiles, length]
+    kernel: np.ndarray  # [points, 3]
+    back: np.ndarray  # [length, points, tiles]
+
+
+@functools.cache
+def _axis(length: int) -> _Axis:
+    if length == 1:
+        return _Axis(np.ones((1, 1, 1)), np.array([[0, 1, 0]]), np.ones((1, 1, 1)))
+    if length == 2:  # Karatsuba's three products
+        into, back = np.array([[1, 1], [0, 1], [1, 0]]), np.array([[1, 1, 0], [1, 0, 1]])
+        return _Axis(into[:, None], np.array([[0, 1, 0], [0, -1, 1], [1, -1, 0]]), back[..., None])
+    tile = 3 if length in (3, 5, 6) else 4
+    tiles, points = -(-length // tile), tile + 2
+
+    def evaluate(terms: int) -> np.ndarray:
+        """A polynomial's values at the points and at infinity."""
+        return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
+
+    interpolate = np.linalg.inv(evaluate(points)).T
+    scale = np.abs(interpolate).max(axis=1, keepdims=True)
+    into, back = np.zeros((points, tiles, tiles * tile + 2)), np.zeros((tiles * tile, points, tiles))
+    for index, start in enumerate(range(0, length, tile)):
+        into[:, index, start : start + points] = interpolate / scale
+        back[start : start + tile, :, index] = evaluate(tile).T
+    return _Axis(into[..., 1 : length + 1], evaluate(3) * scale, back[:length])
+
+
+def upsample_in_phases(phases: tf.Tensor, kernel: tf.Tensor, factor: int) -> tf.Tensor:
+    """A transposed convolution (4×4 `kernel` as [4, 4, C, K], stride 2, padding 1) of a map held in phases.
+
+    A map of side `factor * n` is held as [N, n, n, factor² C], the layout of `space_to_depth`. On that layout
+    the layer is a 3×3 convolution with many channels, which CPUs run far faster than a large map with few.
+    The result has twice the `factor`.
+    """
+    channels, filters = kernel.shape[2:]
+    cell, inner, outer = np.ix_(range(-1, 2), range(factor), range(2 * factor))
+    tap = outer + 1 - 2 * (cell * factor + inner)
+    picks = (tap[..., None] == np.arange(4)).astype(np.float32)  # [cell, inner phase, outer phase, tap]
+    spread = np.einsum("aipt,bjqu->abijpqtu", picks, picks).reshape(-1, 16)
+    wide = tf.constant(spread, kernel.dtype) @ tf.reshape(kernel, [16, -1])
+    wide = tf.transpose(tf.reshape(wide, [9 * factor**2, 4 * factor**2, channels, filters]), [0, 2, 1, 3])
+    return convolve(phases, tf.reshape(wide, [3, 3, factor**2 * channels, 4 * factor**2 * filters]))

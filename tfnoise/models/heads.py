@@ -1,0 +1,126 @@
+"""The two heads. Each turns features into outputs, and outputs into a loss and one score for each class."""
+
+import numpy as np
+
+from tfnoise.backend import keras, tf
+from tfnoise.models.convolution import upsample_in_phases
+from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, fan_in_uniform, like
+
+_LEAK = 0.01
+
+
+class Head(Layer):
+    def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
+        """[N] float32. `smoothing` is label smoothing, for the head that has it."""
+        raise NotImplementedError
+
+    def scores(self, outputs: tf.Tensor) -> tf.Tensor:
+        """[N, K] float32 logits, before calibration."""
+        raise NotImplementedError
+
+
+class OneHotHead(Head):
+    def __init__(self, random: Random, width: int, classes: int) -> None:
+        super().__init__()
+        self.dense = Dense("head.output", random, width, classes)
+
+    def call(self, features: tf.Tensor, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        return self.dense(features)  # too small to gain from 16 bits
+
+    def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
+        classes = outputs.shape[-1]
+        targets = tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
+        return tf.nn.softmax_cross_entropy_with_logits(targets, outputs)
+
+    def scores(self, outputs: tf.Tensor) -> tf.Tensor:
+        return outputs
+
+
+class Conv2DTranspose(Layer):
+    """A row of the tensor-label paper's Table 1, with its batch norm and leaky ReLU unless it is the last.
+
+    The first makes a map from a vector. The others double the side of a map held in `phases` by `phases`.
+    """
+
+    def __init__(self, name: str, random: Random, size: int, channels: int, filters: int, phases: int, last: bool) -> None:
+        super().__init__()
+        shape = (size, size, channels, filters)
+        self.kernel = self.new_weight(f"{name}.weight", fan_in_uniform(random, shape, size * size * filters))
+        self.bias = self.new_weight(f"{name}.bias", np.zeros(filters))
+        self.norm = None if last else BatchNorm(f"{name}.bn", filters)
+        self.phases = phases
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        if self.norm is not None and self.norm.uses_batch:
+            maps = self._linear(values, self.kernel)
+            by_channel = tf.reshape(maps, [-1, maps.shape[1], maps.shape[2] * self._copies(maps), self.bias.shape[0]])
+            maps = tf.reshape(self.norm(by_channel, bias=self.bias), [-1, *maps.shape[1:]])
+        else:
+            kernel, bias = (self.kernel, self.bias) if self.norm is None else self.norm.folded(self.kernel, self.bias)
+            maps = self._linear(values, kernel)
+            maps = tf.nn.bias_add(maps, like(tf.tile(bias, [self._copies(maps)]), maps))
+        return maps if self.norm is None else tf.nn.leaky_relu(maps, _LEAK)
+
+    def _copies(self, maps: tf.Tensor) -> int:
+        return maps.shape[3] // self.bias.shape[0]
+
+    def _linear(self, values: tf.Tensor, kernel: keras.Variable | tf.Tensor) -> tf.Tensor:
+        kernel = like(kernel, values)
+        size, _, channels, filters = kernel.shape
+        if values.shape.rank == 2:
+            maps = values @ tf.reshape(tf.transpose(kernel, [2, 0, 1, 3]), [channels, -1])
+            return tf.reshape(maps, [-1, size, size, filters])
+        held = round((values.shape[3] // channels) ** 0.5)
+        if held > self.phases:
+            values = tf.nn.depth_to_space(values, held)
+        return upsample_in_phases(values, kernel, self.phases)
+
+
+class TensorHead(Head):
+    """Decodes features into a tensor, which is compared with each class's label in the [K, H, W, C] codebook."""
+
+    def __init__(self, random: Random, width: int, codebook: np.ndarray) -> None:
+        super().__init__()
+        _, side, _, channels = codebook.shape
+        latent = 64 if channels == 1 else 128
+        self.norm = BatchNorm("head.bn", width)
+        self.dense = Dense("head.dense", random, width, latent)
+        self.decoder = [
+            Conv2DTranspose("head.deconv1", random, side // 16, latent, latent, phases=1, last=False),
+            Conv2DTranspose("head.deconv2", random, 4, latent, latent // 2, phases=1, last=False),
+            Conv2DTranspose("head.deconv3", random, 4, latent // 2, latent // 4, phases=1, last=False),
+            Conv2DTranspose("head.deconv4", random, 4, latent // 4, latent // 8, phases=1, last=False),
+            Conv2DTranspose("head.output", random, 4, latent // 8, channels, phases=2, last=True),
+        ]
+        self.codebook = self.new_weight("head.codebook", codebook, trainable=False)
+
+    def call(self, features: tf.Tensor, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        values = tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype)
+        for layer in self.decoder:
+            values = layer(values)
+        return tf.nn.depth_to_space(tf.cast(values, tf.float32), 4)
+
+    def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
+        return _smooth_l1(tf.reshape(outputs - tf.gather(self.codebook.value, labels), [-1, self._size]))
+
+    def scores(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Minus the squared distance to each label, less a term common to all classes, over the labels' spread.
+
+        Measuring from the mean label keeps float32 exact enough for labels that lie close together far from zero.
+        """
+        labels = tf.reshape(self.codebook.value, [-1, self._size])
+        centre = tf.reduce_mean(labels, axis=0)
+        labels -= centre
+        lengths = tf.reduce_sum(tf.square(labels), axis=1)
+        overlap = tf.matmul(tf.reshape(outputs, [-1, self._size]) - centre, labels, transpose_b=True)
+        return (2 * overlap - lengths) / tf.reduce_mean(lengths)
+
+    @property
+    def _size(self) -> int:
+        return int(np.prod(self.codebook.shape[1:]))
+
+
+def _smooth_l1(errors: tf.Tensor) -> tf.Tensor:
+    """The mean of each row, with β = 1. Holding `slope` fixed gives the exact gradient in one multiplication."""
+    slope = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
+    return tf.reduce_mean(slope * (errors - 0.5 * slope), axis=1)

@@ -1,0 +1,177 @@
+"""The layers of every network, with PyTorch's conventions and names for their weights.
+
+Weights are float32 and a layer computes in its input's type, so one model trains in 16 bits and scores in 32.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfnoise.backend import keras, tf
+from tfnoise.models.convolution import convolve
+
+Random = np.random.Generator
+_EPSILON = 1e-5
+
+
+@dataclass
+class TrainingPass:
+    """One forward pass in training. Layers change no state in it: batch norms leave their statistics here, so
+    that the loop can average them over micro-batches and devices as it does the gradients."""
+
+    seed: tf.Tensor  # [2] int64, for dropout
+    statistics: dict[str, tf.Tensor] = field(default_factory=dict)  # by the name of the weight that tracks each
+
+
+_current_pass: ContextVar[TrainingPass | None] = ContextVar("training pass", default=None)
+
+
+@contextmanager
+def training_pass(seed: tf.Tensor) -> Iterator[TrainingPass]:
+    """Layers are in training mode inside this block, and in inference mode everywhere else."""
+    current = TrainingPass(seed)
+    token = _current_pass.set(current)
+    try:
+        yield current
+    finally:
+        _current_pass.reset(token)
+
+
+class Layer(keras.layers.Layer):
+    """Makes its weights at once, from explicit sizes and an explicit source of randomness."""
+
+    def __init__(self) -> None:
+        super().__init__(dtype="float32", autocast=False)
+        self.built = True
+
+    def new_weight(self, name: str, value: np.ndarray, trainable: bool = True) -> keras.Variable:
+        value = np.asarray(value, np.float32)
+        return self.add_weight(
+            name=name, shape=value.shape, initializer=lambda *_, **__: value, trainable=trainable, autocast=False
+        )
+
+
+def like(weight: keras.Variable | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.convert_to_tensor(weight), values.dtype)
+
+
+def fan_in_uniform(random: Random, shape: tuple[int, ...], fan_in: int) -> np.ndarray:
+    return (2 * random.random(shape, np.float32) - 1) * np.float32(fan_in**-0.5)
+
+
+def he_normal(random: Random, size: int, channels: int, filters: int) -> np.ndarray:
+    return random.standard_normal((size, size, channels, filters), np.float32) * (2 / (size * size * filters)) ** 0.5
+
+
+class Dense(Layer):
+    def __init__(self, name: str, random: Random, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.kernel = self.new_weight(f"{name}.weight", fan_in_uniform(random, (inputs, outputs), inputs))
+        self.bias = self.new_weight(f"{name}.bias", np.zeros(outputs))
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(values @ like(self.kernel, values), like(self.bias, values))
+
+
+class Dropout(Layer):
+    def __init__(self, rate: float, stream: int) -> None:
+        super().__init__()
+        self.rate, self.stream = rate, stream
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        current = _current_pass.get()
+        if current is None:
+            return values
+        seed = current.seed + tf.constant([self.stream << 32, 0], tf.int64)
+        return tf.nn.experimental.stateless_dropout(values, self.rate, seed)
+
+
+class BatchNorm(Layer):
+    """Over the last axis, with the fused kernel: Keras's own is a chain of element-wise ops."""
+
+    def __init__(self, name: str, channels: int, scale: bool = True) -> None:
+        super().__init__()
+        self.scale = self.new_weight(f"{name}.weight", np.ones(channels), trainable=scale)
+        self.offset = self.new_weight(f"{name}.bias", np.zeros(channels))
+        self.mean = self.new_weight(f"{name}.running_mean", np.zeros(channels), trainable=False)
+        self.variance = self.new_weight(f"{name}.running_var", np.ones(channels), trainable=False)
+
+    @property
+    def uses_batch(self) -> bool:
+        """A frozen batch norm keeps to its stored statistics."""
+        return _current_pass.get() is not None and self.trainable
+
+    def call(self, values: tf.Tensor, *, bias: keras.Variable | None = None) -> tf.Tensor:
+        """Normalises `values + bias` without adding them: the bias only moves the mean."""
+        maps = values if values.shape.rank == 4 else values[:, None, None, :]
+        weights = tf.convert_to_tensor(self.scale), tf.convert_to_tensor(self.offset)
+        shift = 0.0 if bias is None else tf.convert_to_tensor(bias)
+        current = _current_pass.get()
+        if current is not None and self.uses_batch:
+            maps, mean, variance = tf.compat.v1.nn.fused_batch_norm(maps, *weights, epsilon=_EPSILON)
+            current.statistics |= {self.mean.name: mean + shift, self.variance.name: variance}
+        else:
+            stored = self.mean.value - shift, tf.convert_to_tensor(self.variance)
+            maps, _, _ = tf.compat.v1.nn.fused_batch_norm(maps, *weights, *stored, _EPSILON, is_training=False)
+        return maps if values.shape.rank == 4 else maps[:, 0, 0, :]
+
+    def folded(self, kernel: keras.Variable, bias: keras.Variable | None) -> tuple[tf.Tensor, tf.Tensor]:
+        """The kernel and bias of one layer that does the work of a linear one and of this, in inference."""
+        gain = self.scale.value * tf.math.rsqrt(self.variance.value + _EPSILON)
+        shift = 0.0 if bias is None else bias.value
+        return kernel.value * gain, self.offset.value + (shift - self.mean.value) * gain
+
+
+class Conv(Layer):
+    """A convolution, and the batch norm that follows it if `norm` is given."""
+
+    def __init__(
+        self, name: str, kernel: np.ndarray, *, stride: int = 1, bias: bool = False, norm: BatchNorm | None = None
+    ) -> None:
+        super().__init__()
+        self.kernel = self.new_weight(f"{name}.weight", kernel)
+        self.bias = self.new_weight(f"{name}.bias", np.zeros(kernel.shape[-1])) if bias else None
+        self.stride, self.norm = stride, norm
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        if self.norm is not None and self.norm.uses_batch:
+            return self.norm(convolve(images, like(self.kernel, images), self.stride), bias=self.bias)
+        kernel, bias = (self.kernel, self.bias) if self.norm is None else self.norm.folded(self.kernel, self.bias)
+        maps = convolve(images, like(kernel, images), self.stride)
+        return maps if bias is None else tf.nn.bias_add(maps, like(bias, images))
+
+
+def conv_norm(
+    name: str, norm_name: str, random: Random, size: int, channels: int, filters: int, stride: int = 1
+) -> Conv:
+    return Conv(name, he_normal(random, size, channels, filters), stride=stride, norm=BatchNorm(norm_name, filters))
+
+
+class Chain(Layer):
+    """Layers and plain functions, one after another."""
+
+    def __init__(self, *steps: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        super().__init__()
+        self.steps = list(steps)
+
+    def call(self, values: tf.Tensor) -> tf.Tensor:
+        for step in self.steps:
+            values = step(values)
+        return values
+
+
+def halve(maps: tf.Tensor) -> tf.Tensor:
+    """2×2 max-pooling that keeps an odd last row and column, so that any image size works."""
+    return tf.nn.max_pool2d(maps, 2, 2, "SAME")
+
+
+def stem_pool(maps: tf.Tensor) -> tf.Tensor:
+    """The 3×3 max-pooling of the ImageNet networks. After a ReLU, zeros pad as well as minus infinity does."""
+    return tf.nn.max_pool2d(tf.pad(maps, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID")
+
+
+def global_mean(maps: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.cast(maps, tf.float32), [1, 2])

@@ -1,0 +1,1 @@
+"""Devices, recipes, the training loop and the run folder."""

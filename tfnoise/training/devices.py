@@ -1,0 +1,90 @@
+"""Chooses the devices, the arithmetic and the compiler, and lets workers agree on things."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
+
+from tfnoise.backend import tf
+from tfnoise.errors import UserError
+
+
+@dataclass(frozen=True)
+class Devices:
+    strategy: tf.distribute.Strategy
+    kind: str  # "CPU" or "GPU"
+    precision: str
+    xla: bool
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def replicas(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    @property
+    def my_replicas(self) -> range:
+        each = self.replicas // self.workers
+        return range(self.worker * each, (self.worker + 1) * each)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
+        """Every worker must call this, and each waits here for the others."""
+        if self.workers == 1:
+            return values
+        mine = self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(values * (context.replica_id_in_sync_group == self.my_replicas[0]), tf.float64)
+        )
+        return self.strategy.reduce("SUM", self.strategy.run(tf.identity, (mine,)), axis=None).numpy()
+
+    def __str__(self) -> str:
+        count = f"{self.replicas} {self.kind} devices" if self.replicas > 1 else f"the {self.kind}"
+        workers = f" of {self.workers} workers" if self.workers > 1 else ""
+        return f"{count}{workers} in {self.precision}{' with XLA' if self.xla else ''}"
+
+
+def choose_devices(precision: str | None = None, xla: bool | None = None) -> Devices:
+    """All visible GPUs or else the CPU, on every worker that TF_CONFIG names. With it, call before any other op."""
+    strategy, worker, workers = _strategy()
+    gpus = tf.config.get_visible_devices("GPU")
+    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+    capabilities = [detail.get("compute_capability") for detail in details]
+    native = gpu_precision(capabilities) if gpus else cpu_precision()
+    has_xla = bool(gpus) and all(capabilities)  # Apple's GPUs have none
+    return Devices(strategy, "GPU" if gpus else "CPU", precision or native, has_xla if xla is None else xla, worker, workers)
+
+
+def cpu_precision() -> str:
+    """Emulated bfloat16 is far slower than float32, and so is any bfloat16 without oneDNN."""
+    from tensorflow.python.util._pywrap_util_port import IsMklEnabled  # no public call tells
+
+    return "bfloat16" if __cpu_features__.get("AVX512BF16") and IsMklEnabled() else "float32"
+
+
+def gpu_precision(capabilities: list[tuple[int, int] | None]) -> str:
+    oldest = min(capability or (0, 0) for capability in capabilities)
+    return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
+
+
+@functools.cache
+def _strategy() -> tuple[tf.distribute.Strategy, int, int]:
+    """The strategy, this worker's number, and the number of workers."""
+    if not os.environ.get("TF_CONFIG"):
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy([device.name for device in devices]), 0, 1
+    try:
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        jobs = resolver.cluster_spec().as_dict()
+        tasks = [(job, index) for job in ("chief", "worker") for index in range(len(jobs.get(job, ())))]
+        worker = tasks.index((resolver.task_type, resolver.task_id))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"TF_CONFIG is not valid ({error}). It should read like "
+            '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from error
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver), worker, len(tasks)
