@@ -211,7 +211,8 @@ class ModelSettings(DataSettings):
         None, "A run, a SavedModel, a .keras file, or ImageNet weights such as hf:timm/resnet50.tv_in1k."
     )
     classes: str | None = setting(
-        None, "For a model without class names: the names in output order, with commas, or a file with one on each line."
+        None,
+        "For a model without class names: the names in output order, with commas, or a file with one on each line.",
     )
     input_range: str | None = setting(
         None, "For a model not made by tfnoise: the pixels that it expects, such as 0,1 or 0,255 or -1,1."

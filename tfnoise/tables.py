@@ -12,7 +12,6 @@ from tfnoise.errors import UserError
 from tfnoise.storage import staged
 
 MAX_BYTES = 256 << 20
-_DELIMITERS = ",;\t"
 _MAX_TITLE_ROWS = 20
 # A spreadsheet runs a cell that starts like this as a formula; a leading apostrophe keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -61,6 +60,8 @@ def read_table(
         table.lines.append(line)
         if len(cells) > len(header):
             raise table.error(-1, "more cells than the header has. Put quotes around a value that holds the separator.")
+        if any("\n" in cells[place] for place in places.values() if place < len(cells)):
+            raise table.error(-1, "a cell runs over several lines. Look above for a quote that is never closed.")
         for name, place in places.items():
             table.columns[name].append(cells[place] if place < len(cells) else "")
     if not table.lines:
@@ -68,10 +69,12 @@ def read_table(
     return table
 
 
-def read_rows(path: Path, is_first: Callable[[list[str]], bool], expected: str) -> Iterator[Row]:
+def read_rows(
+    path: Path, is_first: Callable[[list[str]], bool], expected: str, delimiters: str = ",;\t"
+) -> Iterator[Row]:
     """The rows that hold anything, from the first that `is_first` accepts; that row also settles the separator."""
     text = read_text(path)
-    for delimiter in _DELIMITERS:
+    for delimiter in delimiters:
         rows = _rows(text, delimiter, path)
         for row in itertools.islice(rows, _MAX_TITLE_ROWS):
             if is_first(row[1]):

@@ -134,7 +134,10 @@ def _remarks(manifest: dict[str, Any]) -> Iterator[str]:
         yield f"Ignored files: {listed((f'{count} {kind}' for kind, count in manifest['ignored'].items()), 20)}."
     for image, problem in manifest["skipped"].items():
         yield f"Skipped {image}: {problem}"
-    for key, wording in (("conflicting_labels", "conflicting labels"), ("in_both_splits", "copies in train and in test")):
+    for key, wording in (
+        ("conflicting_labels", "conflicting labels"),
+        ("in_both_splits", "copies in train and in test"),
+    ):
         if manifest[key]:
             examples = listed((" = ".join(ids[:3]) for ids in manifest[key]), 5)
             yield f"{len(manifest[key])} pictures have {wording} ({key} in {MANIFEST} lists all): {examples}."

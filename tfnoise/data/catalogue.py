@@ -105,7 +105,9 @@ def _origin_of(dataset: Dataset, given: Located | None) -> Located | None:
     """The source to compare the dataset with, or None if it is gone."""
     source = dataset.manifest["source"]
     if given is None:
-        path = source["location"].rpartition("|")[2] if source["location"].startswith(SUBSET_MARK) else source["location"]
+        path = (
+            source["location"].rpartition("|")[2] if source["location"].startswith(SUBSET_MARK) else source["location"]
+        )
         return _locate(source["location"]) if is_present(path) else None
     if source["location"] != given.location:
         if source["stamp"] != given.stamp:

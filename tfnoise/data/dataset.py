@@ -14,8 +14,7 @@ from PIL import Image
 
 from tfnoise.data.images import ResizeRule
 from tfnoise.data.records import INDEX_COLUMNS
-from tfnoise.errors import listed
-from tfnoise.errors import UserError
+from tfnoise.errors import UserError, listed
 from tfnoise.storage import checksum, read_json
 
 MANIFEST = "manifest.json"

@@ -62,7 +62,9 @@ def encode_all(
     # Pillow lets other threads run while it works on a photo; on thumbnails most of the time is Python's own.
     per_task = _THUMBNAILS_PER_TASK if is_light else _PHOTOS_PER_TASK
     tasks = iter(lambda: list(itertools.islice(entries, per_task)), [])
-    with joblib.Parallel(-1, prefer="processes" if is_light else "threads", return_as="generator", batch_size=1) as pool:
+    with joblib.Parallel(
+        -1, prefer="processes" if is_light else "threads", return_as="generator", batch_size=1
+    ) as pool:
         while window := list(itertools.islice(tasks, 32 * joblib.cpu_count())):
             for results in pool(joblib.delayed(_encode_task)(task, rule) for task in window):
                 yield from results

@@ -27,7 +27,9 @@ class Batches:
         """A step's examples, with their crop windows and whether each is mirrored."""
         count = len(self.examples)
         epochs, places = np.divmod(np.arange(step * self.size, (step + 1) * self.size), count)
-        rows = np.concatenate([_permutation(count, self.seed, _ORDER, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
+        rows = np.concatenate(
+            [_permutation(count, self.seed, _ORDER, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
+        )
         examples = self.examples[rows]
         random = np.random.default_rng([self.seed, _CROPS, step])
         if self.augmentation.alternate_flips:
@@ -49,7 +51,11 @@ class Batches:
 
         labels = tf.TensorSpec([size], tf.int64)
         if rule.is_photo or self.augmentation.resized_crop:
-            columns = tf.TensorSpec([size], tf.string), tf.TensorSpec([size, 4], tf.int32), tf.TensorSpec([size], tf.bool)
+            columns = (
+                tf.TensorSpec([size], tf.string),
+                tf.TensorSpec([size, 4], tf.int32),
+                tf.TensorSpec([size], tf.bool),
+            )
             stored = tf.data.Dataset.from_generator(
                 lambda: ((np.array(part.stored(), object), *rest, part.labels) for part, *rest in shares()),
                 output_signature=(*columns, labels),
@@ -68,12 +74,16 @@ class Batches:
         pixels = examples.pixels().view("V3")[..., 0].copy()  # whole pixels move three times as fast as their bytes
         pixels[mirrored] = pixels[mirrored, :, ::-1]
         margins = (0, 0), (reach, reach), (reach, reach)
-        padded = np.pad(pixels, margins, "reflect") if self.augmentation.padding == "reflect" else _zero_pad(pixels, reach)
+        padded = (
+            np.pad(pixels, margins, "reflect") if self.augmentation.padding == "reflect" else _zero_pad(pixels, reach)
+        )
         views = np.lib.stride_tricks.sliding_window_view(padded, (rule.height, rule.width), axis=(1, 2))
         crops = views[np.arange(len(pixels)), windows[:, 0] + reach, windows[:, 1] + reach]
         return np.ascontiguousarray(crops)[..., None].view(np.uint8)
 
-    def _cropped(self, stored: tf.Tensor, window: tf.Tensor, mirrored: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _cropped(
+        self, stored: tf.Tensor, window: tf.Tensor, mirrored: tf.Tensor, label: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """One image. Of a photo, only the window is ever decoded."""
         rule = self.examples.rule
         if rule.is_photo:

@@ -32,7 +32,13 @@ def _tf() -> Any:
 def serialise(features: Features) -> bytes:
     example = _tf().train.Example()
     for name, values in features.items():
-        kind = "bytes_list" if isinstance(values[0], bytes) else "int64_list" if isinstance(values[0], int) else "float_list"
+        kind = (
+            "bytes_list"
+            if isinstance(values[0], bytes)
+            else "int64_list"
+            if isinstance(values[0], int)
+            else "float_list"
+        )
         getattr(example.features.feature[name], kind).value.extend(values)
     return example.SerializeToString(deterministic=True)
 

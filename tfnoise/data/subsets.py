@@ -50,7 +50,9 @@ WIKIART_STYLES = {
 def subset_location(settings: SubsetSettings) -> str:
     excluded = []
     if settings.exclude:
-        for line in filter(None, (line.partition("#")[0].strip() for line in read_text(absolute(settings.exclude)).splitlines())):
+        for line in filter(
+            None, (line.partition("#")[0].strip() for line in read_text(absolute(settings.exclude)).splitlines())
+        ):
             if not (wnid := WNID.match(line.lower())):
                 raise UserError(f"{settings.exclude}: {line!r} does not start with a WordNet id such as n03964744.")
             excluded.append(wnid.group())
@@ -78,7 +80,9 @@ def _imagenet100(whole: Source, seed: int, excluded: set[str]) -> Source:
         is_abstract = wordnet.synset("psychological_feature.n.01") in with_ancestors(synset)
         return not synset.hyponyms() and not is_abstract
 
-    pool = [wnid for wnid in whole.classes if counts[wnid] > _MORE_IMAGES_THAN and wnid not in in_1k and qualifies(wnid)]
+    pool = [
+        wnid for wnid in whole.classes if counts[wnid] > _MORE_IMAGES_THAN and wnid not in in_1k and qualifies(wnid)
+    ]
     candidates = [pool[row] for row in np.argsort(uniform_by_key(pool, seed, "imagenet100"))[:_CANDIDATES]]
     classes = sorted([wnid for wnid in candidates if wnid not in excluded][:_CLASSES])
     if len(classes) < _CLASSES:

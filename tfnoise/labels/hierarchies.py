@@ -43,7 +43,9 @@ class Hierarchy:
         index = ClassIndex(self.nodes)
         places = [index.find(name) for name in classes]
         if missing := [name for name, place in zip(classes, places, strict=True) if place is None]:
-            raise UserError(f"The hierarchy lacks these classes: {listed(missing, 20)}. Add a child,parent row for each.")
+            raise UserError(
+                f"The hierarchy lacks these classes: {listed(missing, 20)}. Add a child,parent row for each."
+            )
         return [self.nodes[place] for place in places if place is not None]
 
     def hops_up(self, node: str) -> dict[str | None, int]:

@@ -42,7 +42,9 @@ def load_wordnet() -> Any:
             "Or give your own child,parent file with --noise=hierarchy --hierarchy=FILE; --noise=uniform needs neither."
         ) from error
     if version != "3.0":
-        raise UserError(f"ImageNet's ids need WordNet 3.0, but NLTK found {version}. Run: python -m nltk.downloader wordnet")
+        raise UserError(
+            f"ImageNet's ids need WordNet 3.0, but NLTK found {version}. Run: python -m nltk.downloader wordnet"
+        )
     return wordnet
 
 
@@ -71,7 +73,10 @@ def wordnet_hierarchy(classes: Sequence[str], chosen: Mapping[str, str] | None =
     nodes = synsets | {synset.name(): synset for synset in sorted(above - names.keys(), key=lambda one: one.name())}
     return Hierarchy(
         {node: [names.get(parent, parent.name()) for parent in parents(synset)] for node, synset in nodes.items()},
-        {name: Sense(synset.name(), synset.lemma_names()[0].replace("_", " "), synset.definition()) for name, synset in synsets.items()},
+        {
+            name: Sense(synset.name(), synset.lemma_names()[0].replace("_", " "), synset.definition())
+            for name, synset in synsets.items()
+        },
     )
 
 

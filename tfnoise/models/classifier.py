@@ -96,7 +96,9 @@ class Classifier(Layer):
 
 
 def assign_weights(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndarray]) -> None:
-    if unfit := [name for name, one in variables.items() if name not in values or values[name].shape != tuple(one.shape)]:
+    if unfit := [
+        name for name, one in variables.items() if name not in values or values[name].shape != tuple(one.shape)
+    ]:
         raise UserError(f"The weights do not fit the network: these are missing or misshapen: {listed(unfit)}.")
     for name, variable in variables.items():
         variable.assign(values[name])

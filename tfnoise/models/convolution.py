@@ -26,7 +26,9 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
     if stride == 1:
         return tf.nn.conv2d(images, kernel, 1, "SAME")
     margin = [size // 2] * 2
-    return tf.nn.conv2d(tf.pad(images, [[0, 0], margin, margin, [0, 0]]) if size > 1 else images, kernel, stride, "VALID")
+    return tf.nn.conv2d(
+        tf.pad(images, [[0, 0], margin, margin, [0, 0]]) if size > 1 else images, kernel, stride, "VALID"
+    )
 
 
 def _suits_winograd(positions: int, channels: int) -> bool:

@@ -42,7 +42,9 @@ class Conv2DTranspose(Layer):
     The first makes a map from a vector. The others double the side of a map held in `phases` by `phases`.
     """
 
-    def __init__(self, name: str, random: Random, size: int, channels: int, filters: int, phases: int, last: bool) -> None:
+    def __init__(
+        self, name: str, random: Random, size: int, channels: int, filters: int, phases: int, last: bool
+    ) -> None:
         super().__init__()
         shape = (size, size, channels, filters)
         self.kernel = self.new_weight(f"{name}.weight", fan_in_uniform(random, shape, size * size * filters))

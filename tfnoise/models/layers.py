@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfnoise.backend import keras, tf
-from tfnoise.models.convolution import convolve
+from tfnoise.models.convolution import convolve, on_cpu
 
 Random = np.random.Generator
 _EPSILON = 1e-5
@@ -107,6 +107,8 @@ class BatchNorm(Layer):
     def call(self, values: tf.Tensor, *, bias: keras.Variable | None = None) -> tf.Tensor:
         """Normalises `values + bias` without adding them: the bias only moves the mean."""
         maps = values if values.shape.rank == 4 else values[:, None, None, :]
+        if on_cpu() and maps.shape[3] % 16:  # oneDNN's 16-bit kernel for such widths is thirty times slower
+            maps = tf.cast(maps, tf.float32)
         weights = tf.convert_to_tensor(self.scale), tf.convert_to_tensor(self.offset)
         shift = 0.0 if bias is None else tf.convert_to_tensor(bias)
         current = _current_pass.get()
@@ -116,7 +118,7 @@ class BatchNorm(Layer):
         else:
             stored = self.mean.value - shift, tf.convert_to_tensor(self.variance)
             maps, _, _ = tf.compat.v1.nn.fused_batch_norm(maps, *weights, *stored, _EPSILON, is_training=False)
-        return maps if values.shape.rank == 4 else maps[:, 0, 0, :]
+        return tf.cast(maps if values.shape.rank == 4 else maps[:, 0, 0, :], values.dtype)
 
     def folded(self, kernel: keras.Variable, bias: keras.Variable | None) -> tuple[tf.Tensor, tf.Tensor]:
         """The kernel and bias of one layer that does the work of a linear one and of this, in inference."""

@@ -59,7 +59,11 @@ def load_pretrained(folder: Path) -> Classifier:
         weights = from_torch(safetensors.numpy.load_file(folder / WEIGHTS))
     except safetensors.SafetensorError as error:
         raise UserError(f"{folder / WEIGHTS} is damaged ({error}). Download it again.") from error
-    weights |= {"pixel_mean": np.array(config["mean"]), "pixel_std": np.array(config["std"]), "score_scale": np.ones(())}
+    weights |= {
+        "pixel_mean": np.array(config["mean"]),
+        "pixel_std": np.array(config["std"]),
+        "score_scale": np.ones(()),
+    }
     return Classifier.from_weights(Blueprint(model, tuple(imagenet_names()), rule), weights)
 
 

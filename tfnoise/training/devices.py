@@ -56,7 +56,9 @@ def choose_devices(precision: str | None = None, xla: bool | None = None) -> Dev
     capabilities = [detail.get("compute_capability") for detail in details]
     native = gpu_precision(capabilities) if gpus else cpu_precision()
     has_xla = bool(gpus) and all(capabilities)  # Apple's GPUs have none
-    return Devices(strategy, "GPU" if gpus else "CPU", precision or native, has_xla if xla is None else xla, worker, workers)
+    return Devices(
+        strategy, "GPU" if gpus else "CPU", precision or native, has_xla if xla is None else xla, worker, workers
+    )
 
 
 def cpu_precision() -> str:

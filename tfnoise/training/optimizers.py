@@ -10,7 +10,9 @@ from tfnoise.backend import tf
 class Rule(Protocol):
     slots: ClassVar[tuple[str, ...]]  # state shaped like the weight, which starts at zero
 
-    def apply(self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor) -> None:
+    def apply(
+        self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
         """`step` is a float that counts from 1."""
 
 
@@ -22,9 +24,15 @@ class SGD:
     decay: float
     slots: ClassVar[tuple[str, ...]] = ("velocity",)
 
-    def apply(self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor) -> None:
+    def apply(
+        self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
         tf.raw_ops.ResourceApplyMomentum(
-            var=weight.handle, accum=state[0].handle, lr=rate, grad=gradient + self.decay * weight, momentum=self.momentum
+            var=weight.handle,
+            accum=state[0].handle,
+            lr=rate,
+            grad=gradient + self.decay * weight,
+            momentum=self.momentum,
         )
 
 
@@ -37,7 +45,9 @@ class Adam:
     beta2: float = 0.99
     slots: ClassVar[tuple[str, ...]] = ("mean", "square")
 
-    def apply(self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor) -> None:
+    def apply(
+        self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
         tf.raw_ops.ResourceApplyAdam(
             var=weight.handle,
             m=state[0].handle,
@@ -62,13 +72,17 @@ class Muon:
     iterations: int = 3
     slots: ClassVar[tuple[str, ...]] = ("velocity",)
 
-    def apply(self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor) -> None:
+    def apply(
+        self, weight: tf.Variable, gradient: tf.Tensor, state: Sequence[tf.Variable], rate: tf.Tensor, step: tf.Tensor
+    ) -> None:
         velocity = self.momentum * state[0] + gradient
         state[0].assign(velocity)
         direction = tf.reshape(gradient + self.momentum * velocity, [-1, weight.shape[-1]])
         direction = tf.reshape(_orthogonalised(direction, self.iterations), weight.shape)
         norm = _norm(weight)
-        moved = weight - direction * (rate * self.factor * norm / min(direction.shape[-1], weight.shape[:-1].num_elements()) ** 0.5)
+        moved = weight - direction * (
+            rate * self.factor * norm / min(direction.shape[-1], weight.shape[:-1].num_elements()) ** 0.5
+        )
         weight.assign(moved * (norm / _norm(moved)))
 
 

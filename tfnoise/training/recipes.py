@@ -101,4 +101,6 @@ def make_plan(settings: TrainSettings, images: int, rule: ResizeRule, replicas: 
     batch_size = replicas * passes * math.ceil(share / passes)  # rounded up to equal micro-batches
     epochs = settings.epochs or max(recipe.epochs, math.ceil(recipe.least_steps * batch_size / images))
     steps = math.ceil(epochs * images / batch_size)
-    return Plan(name, float(epochs), steps, batch_size, passes, settings.learning_rate or recipe.rate(network, batch_size))
+    return Plan(
+        name, float(epochs), steps, batch_size, passes, settings.learning_rate or recipe.rate(network, batch_size)
+    )

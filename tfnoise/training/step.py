@@ -36,7 +36,9 @@ class Stepper:
             ]
             self._loss_scale, self._finite_steps = tf.Variable(_FIRST_LOSS_SCALE, False), tf.Variable(0.0, False)
         # Only the gradient is compiled: XLA cannot cross the exchange between replicas that follows it.
-        self._outcome = tf.function(self._micro_batch, jit_compile=True, autograph=False) if devices.xla else self._micro_batch
+        self._outcome = (
+            tf.function(self._micro_batch, jit_compile=True, autograph=False) if devices.xla else self._micro_batch
+        )
         self._step = tf.function(self._distributed_step, autograph=False)
 
     def state(self) -> dict[str, keras.Variable | tf.Variable]:
@@ -52,7 +54,9 @@ class Stepper:
         strategy = self._devices.strategy
         return strategy.experimental_local_results(strategy.run(self._replica_step, (*batch, step, rate)))[0]
 
-    def _replica_step(self, images: tf.Tensor, labels: tf.Tensor, step: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _replica_step(
+        self, images: tf.Tensor, labels: tf.Tensor, step: tf.Tensor, rate: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         context, passes, replicas = tf.distribute.get_replica_context(), self._plan.passes, self._devices.replicas
         first = (step * replicas + tf.cast(context.replica_id_in_sync_group, tf.int64)) * passes
         outcome = self._accumulated(images, labels, first)
@@ -99,7 +103,9 @@ class Stepper:
     def _update(self, outcome: Outcome, step: tf.Tensor, rate: tf.Tensor) -> None:
         """Each replica applies the same update to its own copy."""
         count = tf.cast(step + 1, tf.float32)
-        for weight, gradient, rule, slots in zip(self._weights, outcome.gradients, self._rules, self._slots, strict=True):
+        for weight, gradient, rule, slots in zip(
+            self._weights, outcome.gradients, self._rules, self._slots, strict=True
+        ):
             rule.apply(weight.value, gradient, list(slots.values()), rate, count)
         share = tf.maximum(_STATISTICS_RATE, 1 / count)  # a plain mean at first, to forget the initial values at once
         for name, weight in self._classifier.batch_statistics().items():

@@ -32,12 +32,22 @@ def unpack(archive: Path, folder: Path) -> None:
         if archive.suffix.lower() == ".zip":
             with _open_zip(archive) as packed:
                 files = [info for info in packed.infolist() if not info.is_dir()]
-                members = [_Member(info.filename, info.file_size, functools.partial(packed.open, info)) for info in files]
+                members = [
+                    _Member(info.filename, info.file_size, functools.partial(packed.open, info)) for info in files
+                ]
                 _write(iter(list(_checked(iter(members), archive, folder))), folder, len(members))
         else:
             with tarfile.open(archive, tarinfo=_SmallHeader) as tar:
                 _write(_checked(_tar_members(tar), archive, folder), folder, None)
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError, RuntimeError) as error:
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        KeyError,
+        RuntimeError,
+    ) as error:
         raise UserError(f"{archive} cannot be unpacked ({error}). Unpack it yourself, or fetch it again.") from error
 
 

@@ -51,7 +51,9 @@ def _source(tables: list[Table]) -> Source:
     for table in tables:
         whole = table.path.stem if len(tables) > 1 else "train"
         splits = table.columns.get("split", [whole] * len(table.lines))
-        for row, (written, label, split) in enumerate(zip(table.columns["path"], table.columns["label"], splits, strict=True)):
+        for row, (written, label, split) in enumerate(
+            zip(table.columns["path"], table.columns["label"], splits, strict=True)
+        ):
             if not written or not label:
                 raise table.error(row, f"no {'label' if written else 'path'}. Fill it in or delete the row.")
             if split.casefold() not in SPLIT_NAMES:

@@ -28,7 +28,9 @@ def read_tfds(name: str) -> Source:
     def examples(split: str) -> Iterator[dict[str, Any]]:
         decoders, config = {image_key: tfds.decode.SkipDecoding()}, tfds.ReadConfig(try_autocache=False)
         records = builder.as_dataset(split=split, decoders=decoders, read_config=config)
-        wanted = records.map(lambda example: {key: example[key] for key in (image_key, label_key, "id") if key in example})
+        wanted = records.map(
+            lambda example: {key: example[key] for key in (image_key, label_key, "id") if key in example}
+        )
         return wanted.prefetch(tf.data.AUTOTUNE).as_numpy_iterator()
 
     # Some test splits are published without labels, which TFDS marks -1.

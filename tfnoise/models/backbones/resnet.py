@@ -15,10 +15,15 @@ class Residual(Layer):
         filters, stride = shapes[-1][1], max(stride for _, _, stride in shapes)
         self.shortcut: Conv | None = None
         if stride > 1 or filters != channels:
-            self.shortcut = conv_norm(f"{name}.downsample.0", f"{name}.downsample.1", random, 1, channels, filters, stride)
+            self.shortcut = conv_norm(
+                f"{name}.downsample.0", f"{name}.downsample.1", random, 1, channels, filters, stride
+            )
         steps = []
         for number, (size, filters, stride) in enumerate(shapes, start=1):
-            steps += [conv_norm(f"{name}.conv{number}", f"{name}.bn{number}", random, size, channels, filters, stride), tf.nn.relu]
+            steps += [
+                conv_norm(f"{name}.conv{number}", f"{name}.bn{number}", random, size, channels, filters, stride),
+                tf.nn.relu,
+            ]
             channels = filters
         self.branch = Chain(*steps[:-1])
 
@@ -33,10 +38,14 @@ def small_resnet(random: Random, blocks: int) -> Backbone:
 
 def resnet50(random: Random) -> Backbone:
     stem = Chain(conv_norm("conv1", "bn1", random, 7, 3, 64, stride=2), tf.nn.relu, stem_pool)
-    return _resnet(random, stem, 64, [3, 4, 6, 3], lambda width, stride: [(1, width, 1), (3, width, stride), (1, 4 * width, 1)])
+    return _resnet(
+        random, stem, 64, [3, 4, 6, 3], lambda width, stride: [(1, width, 1), (3, width, stride), (1, 4 * width, 1)]
+    )
 
 
-def _resnet(random: Random, stem: Layer, width: int, depths: list[int], branch: Callable[[int, int], _Shapes]) -> Backbone:
+def _resnet(
+    random: Random, stem: Layer, width: int, depths: list[int], branch: Callable[[int, int], _Shapes]
+) -> Backbone:
     blocks, channels = {"stem": stem}, width
     for stage, depth in enumerate(depths):
         residuals = []

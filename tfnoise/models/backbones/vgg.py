@@ -34,7 +34,10 @@ def _blocks(random: Random, batch_norm: bool) -> dict[str, Layer]:
         steps = []
         for _ in range(depth):
             norm = BatchNorm(f"features.{index + 1}", filters) if batch_norm else None
-            steps += [Conv(f"features.{index}", he_normal(random, 3, channels, filters), bias=True, norm=norm), tf.nn.relu]
+            steps += [
+                Conv(f"features.{index}", he_normal(random, 3, channels, filters), bias=True, norm=norm),
+                tf.nn.relu,
+            ]
             channels, index = filters, index + 2 + batch_norm
         # Pooling and ReLU commute, and this way round ReLU has a quarter of the work.
         blocks[f"block{number}"] = Chain(*steps[:-1], halve, tf.nn.relu)

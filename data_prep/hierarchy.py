@@ -1,0 +1,22 @@
+"""Find each class's WordNet sense and write an editable hierarchy."""
+
+import shlex
+
+from tfnoise.command import Command, Result
+from tfnoise.settings import HierarchySettings
+
+
+def describe(result: Result) -> str:
+    width = max(map(len, result["synsets"]))
+    lines = [f"{name:<{width}}  {synset:<24}  {result['glosses'][name]}" for name, synset in result["synsets"].items()]
+    return "\n".join(lines) + (
+        f"\n\nWrote {result['csv']}. Edit its parents, or run again with --senses=CLASS=SYNSET."
+        f"\nNext: tfnoise labels --dataset={result['dataset']} --noise=hierarchy "
+        f"--hierarchy={shlex.quote(result['csv'])} --noise_rate=0.4"
+    )
+
+
+COMMAND = Command("hierarchy", __doc__, HierarchySettings, "tfnoise.data.labelling:make_hierarchy", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,21 @@
+"""Bake images into a dataset of TFRecord shards."""
+
+from tfnoise.command import Command, Result
+from tfnoise.errors import listed
+from tfnoise.settings import DataSettings
+
+
+def describe(result: Result) -> str:
+    splits, resize = result["splits"], result["resize"]
+    return (
+        f"Dataset {result['dataset']}: {splits['train']:,} training and {splits['test']:,} test images at "
+        f"{resize['width']}×{resize['height']} px, {len(result['skipped'])} skipped, in {result['folder']}\n"
+        f"{len(result['classes'])} classes: {listed(result['classes'], 20)}\n"
+        f"Next: tfnoise train --dataset={result['dataset']}"
+    )
+
+
+COMMAND = Command("images", __doc__, DataSettings, "tfnoise.data.catalogue:bake_images", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

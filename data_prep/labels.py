@@ -1,0 +1,30 @@
+"""Simulate label noise, or import and export people's labels."""
+
+from tfnoise.command import Command, Result
+from tfnoise.settings import LabelSettings
+
+
+def describe(result: Result) -> str:
+    from tfnoise.labels.hierarchies import readable  # brings NumPy, which --help should not wait for
+
+    lines = [
+        f"Cluster {number} ({len(names)}): {', '.join(map(readable, names))}"
+        for number, names in enumerate(result["clusters"], start=1)
+    ]
+    requested = "" if result["requested_rate"] is None else f" ({result['requested_rate']:.1%} requested)"
+    lines.append(
+        f"Label set {result['labels']}: {result['images']:,} images, {result['dropped']:,} dropped, "
+        f"{result['realised_rate']:.1%} changed{requested}"
+    )
+    if result["unfavoured_classes"]:
+        lines.append(
+            f"{result['unfavoured_classes']} classes no longer favour their true label, which caps the accuracy "
+            f"of a model that learns these labels at {result['accuracy_cap']:.1%}."
+        )
+    return "\n".join([*lines, f"Next: tfnoise train --dataset={result['dataset']} --labels={result['labels']}"])
+
+
+COMMAND = Command("labels", __doc__, LabelSettings, "tfnoise.data.labelling:make_labels", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

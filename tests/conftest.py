@@ -1,0 +1,64 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from helpers import TINY, write_classes
+from hypothesis import settings
+
+import tfnoise  # noqa: F401 - sets TensorFlow's environment before any test imports it
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own data folder and working folder, and no network beyond this machine."""
+    monkeypatch.setenv("TFNOISE_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.delenv("TF_CONFIG", raising=False)
+    monkeypatch.chdir(tmp_path)
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *rest, **options):
+        if host not in ("127.0.0.1", "localhost", None):
+            raise socket.gaierror(f"tests have no network, but one asked for {host}")
+        return resolve(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Three classes of twelve 16 px images, with no split."""
+    return write_classes(tmp_path / "shapes")
+
+
+@pytest.fixture(scope="session")
+def split_folder(tmp_path_factory):
+    """Read-only: 72 training and 21 test images, so that no batch size divides the test split."""
+    root = tmp_path_factory.mktemp("source") / "tints"
+    write_classes(root / "train", each=24)
+    write_classes(root / "test", each=7, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def finished_runs(split_folder, tmp_path_factory):
+    """Read-only: the metrics of a noisy run for each head."""
+    from tfnoise.api import TrainSettings, train
+
+    root = tmp_path_factory.mktemp("runs")
+    common = TINY | {"source": split_folder, "data_dir": root / "data", "noise": "uniform", "noise_rate": 0.1}
+    return {
+        target: train(TrainSettings(**common | {"epochs": 20}, target=target, run_dir=root / target))
+        for target in ("Category", "Crypt_Gs2")
+    }
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("TFNOISE_REAL_DATA"):
+        pytest.skip("TFNOISE_REAL_DATA is not set")
+    return Path(os.environ["TFNOISE_REAL_DATA"])

@@ -1,0 +1,102 @@
+"""Needs the `bench` extra. PyTorch runs in a process of its own, as its libraries clash with TensorFlow's."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT
+
+from tfnoise import api
+from tfnoise.backend import tf
+from tfnoise.data.images import ResizeRule
+from tfnoise.models import pretrained
+from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
+from tfnoise.models.scoring import Scorer
+from tfnoise.training.devices import choose_devices
+from tfnoise.training.recipes import make_plan
+from tfnoise.training.step import Stepper
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="torchvision is not installed")
+
+
+def in_pytorch(task, **arguments):
+    subprocess.run([sys.executable, ROOT / "tests" / "pytorch_side.py", task, json.dumps(arguments)], check=True)
+    return dict(np.load("theirs.npz"))
+
+
+def ours_from(theirs, prefix):
+    state = {}
+    for name, value in theirs.items():
+        if name.startswith(prefix) and "num_batches" not in name:
+            name = name.removeprefix(prefix).removeprefix("backbone.").replace("_bn.", ".bn.")
+            state[name] = value.swapaxes(0, 1) if name.startswith("head.") and value.ndim == 4 else value
+    return pretrained.from_torch(state)
+
+
+@pytest.mark.parametrize(
+    ("model", "recipe", "side", "label_shape", "passes"),
+    [
+        ("vgg19", "cifar", 32, None, 1),
+        ("vgg19", "cifar", 32, (64, 64, 1), 1),
+        ("resnet20", "cifar", 32, (112, 112, 1), 1),
+        ("resnet110", "cifar", 32, (64, 64, 3), 1),
+        ("resnet50", "imagenet", 64, None, 2),
+        ("densenet121", "imagenet", 64, None, 2),
+        ("vgg19_imagenet", "imagenet", 40, None, 1),
+    ],
+)
+def test_three_sgd_steps_match(monkeypatch, model, recipe, side, label_shape, passes):
+    """The truth is PyTorch in float64. Deep batch-normed networks magnify rounding, so float32 PyTorch sets the bar."""
+    monkeypatch.setattr("tfnoise.models.layers.Dropout.call", lambda self, values: values)
+    random, size = np.random.default_rng(0), 8 * passes
+    images, labels = random.integers(0, 256, (3, size, side, side, 3), np.uint8), random.integers(0, 4, (3, size))
+    codebook = random.uniform(-2, 2, (4, *label_shape)).astype(np.float32) if label_shape else None
+    np.savez("batches.npz", images=images, labels=labels, **({"codebook": codebook} if label_shape else {}))
+    settings = api.TrainSettings(
+        model=model, recipe=recipe, epochs=3, batch_size=size, micro_batch=8, learning_rate=1e-4
+    )
+    rule, devices = ResizeRule(side, side), choose_devices("float32")
+    plan = make_plan(settings, size, rule, 1)
+    rates = {"cifar": [1e-4, 1e-4, 1e-5], "imagenet": [1e-4, 1e-5, 1e-6]}[recipe]
+    theirs = in_pytorch("steps", model=model, rates=rates, passes=passes)
+    before, single, double = (ours_from(theirs, prefix) for prefix in ("before/", "float32/", "float64/"))
+    with devices.strategy.scope():
+        classifier = Classifier(Blueprint(model, tuple("abcd"), rule), codebook)
+    weights = {name: weight for name, weight in classifier.named_weights().items() if name in before}
+    assert weights.keys() == before.keys()
+    assign_weights(weights, before)
+    stepper = Stepper(classifier, plan, devices, 0)
+    losses = [float(stepper((tf.constant(images[step]), tf.constant(labels[step])), step)[0]) for step in range(3)]
+    names = [weight.name for weight in classifier.trainable_weights]
+
+    def error(after):
+        wrong = sum(np.square(after[name] - double[name]).sum() for name in names)
+        return (wrong / sum(np.square(double[name] - before[name]).sum() for name in names)) ** 0.5
+
+    ours = error({name: weight.numpy() for name, weight in weights.items()})
+    print(
+        f"{model}: error in the update {ours:.1e}, PyTorch's own {error(single):.1e}; losses {losses - theirs['losses']}"
+    )
+    assert losses[0] == pytest.approx(theirs["losses"][0], rel=1e-4)
+    assert ours < max(1e-3, 5 * error(single))
+
+
+@pytest.mark.realdata
+@pytest.mark.parametrize("model", ["resnet50", "densenet121"])
+def test_imagenet_weights_give_torchvisions_logits_and_top_1(real_data, model):
+    folder, photos = real_data / f"{model}.tv_in1k", real_data / "imagenet-photos"
+    theirs = in_pytorch("photos", model=model, weights=str(folder / "model.safetensors"), folder=str(photos))
+    loaded = api.load_model(api.ModelSettings(model_dir=folder))
+    np.testing.assert_allclose(Scorer(loaded.scores, loaded.rule)(theirs["pixels"]), theirs["logits"][:32], atol=1e-3)
+    predictions = api.predict(api.PredictSettings(model_dir=folder, paths=(photos,)))["predictions"]
+    truth = [Path(one["path"]).parent.name for one in predictions]
+    ours, top = (
+        np.array([one["class"] for one in predictions]),
+        np.array(loaded.classes)[theirs["logits"].argmax(axis=1)],
+    )
+    print(f"{model}: top-1 {np.mean(ours == truth)}, torchvision {np.mean(top == truth)}, {np.sum(ours != top)} differ")
+    np.testing.assert_array_equal(ours, top)

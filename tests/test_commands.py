@@ -1,0 +1,100 @@
+import dataclasses
+import importlib
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, result_of, start
+
+from tfnoise import settings
+from tfnoise.__main__ import APPS
+
+
+def command(name):
+    return importlib.import_module(APPS[name]).COMMAND
+
+
+@pytest.mark.parametrize("name", APPS)
+def test_help_lists_own_flags_without_loading_tensorflow(name):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", APPS[name], "--help"], capture_output=True, text=True
+    )
+    assert done.returncode == 0
+    assert "tensorflow" not in done.stderr and "numpy" not in done.stderr
+    for field in dataclasses.fields(command(name).settings):
+        assert field.name in done.stdout or field.name == "paths"
+    assert "logtostderr" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "message"),
+    [
+        ("train", ["--epoch=3"], "Did you mean: epochs"),
+        ("train", ["--epochs=many"], "epochs=many"),
+        ("train", ["--epochs=nan"], "above 0"),
+        ("train", ["--target=Crypt_G2"], "Did you mean Crypt_Gs2"),
+        ("train", ["--model=resnet101"], "Did you mean resnet110"),
+        ("train", ["--noise=uniform", "--noise_rate=20"], "0.2 for 20%"),
+        ("train", ["--noise_rate=0.2"], "goes with --noise"),
+        ("train", ["--noise=uniform"], "needs --noise_rate"),
+        ("train", ["--train_fraction=0"], "above 0"),
+        ("train", ["--flagfile=absent.flags"], "absent.flags"),
+        ("train", ["photos"], "Unexpected argument"),
+        ("images", ["--source=absent"], "does not exist"),
+        ("images", ["--dataset=absent"], "Give --source"),
+        ("images", ["--dataset=../up"], "a path goes in --source"),
+        ("labels", [], "Give one of"),
+        ("targets", [], "needs no codebook"),
+        ("predict", ["a.png"], "Give --model_dir"),
+    ],
+)
+def test_mistakes_exit_with_cause_and_remedy(name, arguments, message):
+    with pytest.raises(SystemExit) as stopped:
+        command(name).main(arguments)
+    assert message in stopped.value.code
+
+
+def test_later_flags_override_a_flag_file_and_names_match_in_any_case():
+    paper = f"--flagfile={ROOT / 'configs' / 'cifar10_crypt.flags'}"
+    parsed, _ = command("train").parse([paper])
+    assert (parsed.source, parsed.model, parsed.target, parsed.recipe) == (
+        "tfds:cifar10",
+        "vgg19",
+        "Crypt_Gs2",
+        "cifar",
+    )
+    parsed, as_json = command("train").parse([paper, "--source=here", "--target=gray_A3", "--json"])
+    assert (parsed.source, parsed.target, as_json) == ("here", "Gray_a3", True)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.flags")), ids=lambda path: path.stem)
+def test_every_config_parses(path):
+    parsed, _ = command("train").parse([f"--flagfile={path}"])
+    assert parsed.source and parsed.recipe
+
+
+def test_the_names_in_settings_are_those_of_the_tables():
+    from tfnoise.labels.noise_models import NOISE_MODELS
+    from tfnoise.models.backbones import NETWORKS
+    from tfnoise.training.recipes import RECIPES
+
+    assert (settings.MODELS, settings.RECIPES, settings.NOISES) == (
+        tuple(NETWORKS),
+        tuple(RECIPES),
+        tuple(NOISE_MODELS),
+    )
+
+
+def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):
+    process = start("images", f"--source={folder}", "--json")
+    output, errors = process.communicate()
+    assert {"dataset", "classes", "splits", "skipped"} <= json.loads(output).keys()
+    assert all(line.startswith("Baking") for line in errors.splitlines() if line.strip())
+
+
+def test_the_default_needs_no_flags_or_network():
+    baked = result_of(start("images", "--json"))
+    assert baked["splits"] == {"train": 9000, "test": 2000}
+    assert len(baked["classes"]) == 10
+    assert (ROOT / "tfnoise" / "assets" / "fashion-mnist-subset.npz").stat().st_size <= 5_000_000

@@ -1,0 +1,113 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import picture, save, write_classes
+
+from tfnoise import api
+from tfnoise.api import PredictSettings, UserError
+from tfnoise.backend import keras
+from tfnoise.data.images import ResizeRule
+from tfnoise.labels.hierarchies import imagenet_names
+from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.predict import COMMAND
+
+
+def predict(model_dir, *paths, **settings):
+    return api.predict(PredictSettings(model_dir=model_dir, paths=paths, **settings))
+
+
+@pytest.mark.parametrize("target", ["Category", "Crypt_Gs2"])
+def test_files_get_the_runs_accuracy_and_a_confidence_near_it(finished_runs, split_folder, target):
+    metrics = finished_runs[target]
+    predictions = predict(metrics["run_dir"], split_folder / "test")["predictions"]
+    accuracy = np.mean([one["class"] == Path(one["path"]).parent.name for one in predictions])
+    assert accuracy == metrics["test_accuracy"] == predict(metrics["run_dir"])["accuracy"]
+    assert np.mean([one["confidence"] for one in predictions]) == pytest.approx(accuracy, abs=0.2)
+    exported = predict(f"{metrics['run_dir']}/saved_model", split_folder / "test")["predictions"]
+    assert [one["confidence"] for one in exported] == pytest.approx(
+        [one["confidence"] for one in predictions], abs=1e-4
+    )
+
+
+def test_csv_output_keeps_names_as_text(finished_runs, capsys):
+    save(picture(0, (40, 30), tint=1), Path("=1+1, é.png"))
+    COMMAND.main([f"--model_dir={finished_runs['Category']['run_dir']}", "=1+1, é.png"])
+    header, row = csv.reader(capsys.readouterr().out.splitlines())
+    assert (header, row[:2]) == (["path", "class", "confidence"], ["'=1+1, é.png", "dog"])
+
+
+def test_bad_files_and_models_are_named(finished_runs, folder, tmp_path):
+    run = finished_runs["Category"]["run_dir"]
+    (folder / "cat" / "page.jpg").write_text("<html>")
+    (folder / "dog" / "cut.png").write_bytes((folder / "dog" / "0.png").read_bytes()[:100])
+    with pytest.raises(UserError, match=r"(?s)--skip_bad.*page\.jpg.*cut\.png"):
+        predict(run, folder)
+    result = predict(run, folder, skip_bad=True)
+    assert (len(result["predictions"]), len(result["skipped"])) == (36, 2)
+    with pytest.raises(UserError, match="is not a model"):
+        predict(folder, folder / "fox")
+    shutil.copytree(run, tmp_path / "unfinished", ignore=shutil.ignore_patterns("weights.*", "saved_model"))
+    with pytest.raises(UserError, match="not finished"):
+        predict("unfinished", folder / "fox")
+
+
+def test_classes_are_matched_by_name(finished_runs, tmp_path):
+    for index in range(4):
+        save(picture(index, (50, 50), tint=2 - index % 2), tmp_path / "s" / ("Fox", "dog")[index % 2] / f"{index}.png")
+    run = finished_runs["Category"]["run_dir"]
+    assert predict(run, source="s", test_fraction=0, split="train")["accuracy"] == 1
+    with pytest.raises(UserError, match=r"no output for 1 classes.*wolf"):
+        predict(run, source=write_classes(tmp_path / "t", ["cat", "wolf"], 3))
+
+
+@pytest.mark.parametrize("form", ["model.keras", "exported"])
+def test_a_users_model_with_softmax_and_pixels_to_255(folder, form):
+    model = keras.Sequential(
+        [keras.Input((16, 16, 3)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3, "softmax")]
+    )
+    model.set_weights([np.eye(3) / 100, np.zeros(3)])
+    model.save(form) if form.endswith(".keras") else model.export(form, verbose=False)
+    with pytest.raises(UserError, match="--input_range"):
+        predict(form, folder / "dog" / "0.png")
+    (found,) = predict(form, folder / "dog" / "0.png", classes="cat,dog,fox", input_range="0,255")["predictions"]
+    expected = model(np.asarray(picture([0, 1, 0], tint=1), np.float32)[None]).numpy().max()
+    assert (found["class"], found["confidence"]) == ("dog", pytest.approx(expected, abs=1e-5))
+
+
+def test_imagenet_weights_from_a_folder_or_the_hub(tmp_path):
+    network = Classifier(Blueprint("resnet50", tuple(imagenet_names()), ResizeRule(32, 32)))
+    state = {
+        name.replace("head.output", "fc"): weight.numpy()
+        for name, weight in network.named_weights().items()
+        if "." in name
+    }
+    state = {
+        name: np.ascontiguousarray(value.transpose(3, 2, 0, 1) if value.ndim == 4 else value.T)
+        for name, value in state.items()
+    }
+    state["fc.weight"][:], state["fc.bias"][[1, 999]] = 0, (20, 10)
+    (tmp_path / "hub").mkdir()
+    safetensors.numpy.save_file(state, tmp_path / "hub" / "model.safetensors")
+    (tmp_path / "hub" / "config.json").write_text(
+        json.dumps({"architecture": "resnet50", "pretrained_cfg": {"input_size": [3, 32, 32]}})
+    )
+    source = write_classes(tmp_path / "s", ["n01440764", "n15075141"], 2)
+    with mock.patch("huggingface_hub.hf_hub_download", lambda name, file, **_: str(tmp_path / "hub" / file)):
+        found = predict("hf:example/resnet50", source)["predictions"][0]
+    assert (found["class"], found["name"]) == ("n01443537", "goldfish")
+    scored = predict("hub", source=source, test_fraction=0, split="train")
+    assert (scored["accuracy"], scored["accuracy_among_dataset_classes"]) == (0, 0.5)
+
+
+def test_a_failed_hub_download_says_how_to_use_a_local_copy(folder):
+    with (
+        mock.patch("huggingface_hub.hf_hub_download", side_effect=OSError("no route")),
+        pytest.raises(UserError, match=r"(?s)no route.*local copy"),
+    ):
+        predict("hf:example/absent", folder)

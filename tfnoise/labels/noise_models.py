@@ -1,0 +1,122 @@
+"""The table of noises: from the settings and the classes to a transition matrix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfnoise.errors import UserError
+from tfnoise.labels import noise
+from tfnoise.labels.hierarchies import Hierarchy, built_in_wordnet, named_hierarchy
+from tfnoise.labels.names import ClassIndex
+from tfnoise.labels.wordnet import wordnet_hierarchy
+from tfnoise.progress import say
+from tfnoise.settings import NoiseSettings, absolute
+from tfnoise.tables import read_rows
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    matrix: np.ndarray
+    clusters: list[list[int]]  # empty where the noise has none
+    distances: np.ndarray | None = None
+
+
+def noise_model(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    if len(classes) > noise.MAX_CLASSES:
+        raise UserError(f"Label noise is limited to {noise.MAX_CLASSES:,} classes; this dataset has {len(classes):,}.")
+    return NOISE_MODELS[settings.noise or ""](settings, classes)
+
+
+def _uniform(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    return NoiseModel(noise.cluster_matrix([range(len(classes))], settings.noise_rate or 0), [])
+
+
+def _clustered(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    distances = _hierarchy(settings, classes).distances(classes)
+    clusters = noise.ward_clusters(distances, settings.clusters or noise.default_cluster_count(distances))
+    return NoiseModel(noise.cluster_matrix(clusters, settings.noise_rate or 0), clusters, distances)
+
+
+def _pair(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    distances = _hierarchy(settings, classes).distances(classes)
+    return NoiseModel(noise.pair_matrix(distances, settings.noise_rate or 0), [], distances)
+
+
+def _given(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    path = absolute(settings.matrix or "")
+    matrix = read_array(path) if path.suffix.lower() == ".npy" else _read_matrix(path, classes)
+    return NoiseModel(noise.checked_matrix(matrix.astype(np.float64), classes), [])
+
+
+NOISE_MODELS: dict[str, Callable[[NoiseSettings, Sequence[str]], NoiseModel]] = {
+    "uniform": _uniform,
+    "wordnet": _clustered,
+    "hierarchy": _clustered,
+    "pair": _pair,
+    "matrix": _given,
+}
+
+
+def _hierarchy(settings: NoiseSettings, classes: Sequence[str]) -> Hierarchy:
+    if settings.hierarchy:
+        return named_hierarchy(settings.hierarchy)
+    if built_in := built_in_wordnet(classes):
+        return built_in
+    hierarchy = wordnet_hierarchy(classes)
+    say("The classes' WordNet senses were chosen automatically; `tfnoise hierarchy` shows them and lets you edit them.")
+    return hierarchy
+
+
+def read_array(path: Path) -> np.ndarray:
+    """A user's .npy file, mapped rather than read, so that its shape can be refused before it fills the memory."""
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        raise UserError(f"{path} is not a .npy file of numbers ({error}). Save it with numpy.save.") from error
+    if array.dtype.kind not in "biuf":
+        raise UserError(f"{path} holds {array.dtype} values, not numbers.")
+    return array
+
+
+def _read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
+    """Bare numbers in class order, or with class names above, beside or both, in any order."""
+    count, index = len(classes), ClassIndex(classes)
+
+    def order(names: list[str]) -> list[int] | None:
+        places = [place for place in map(index.find, names) if place is not None]
+        return places if sorted(places) == list(range(count)) == list(range(len(names))) else None
+
+    def is_first(cells: list[str]) -> bool:
+        is_numeric = all(_number(cell) is not None for cell in cells[-count:])
+        return len(cells) in (count, count + 1) and (is_numeric or order(cells[-count:]) is not None)
+
+    expected = f"{count} rows of {count} numbers, with or without the class names"
+    rows = list(read_rows(path, is_first, expected, delimiters=";\t,"))  # `0,8;0,2` has decimal commas
+    columns = None
+    if len(rows) == count + 1:
+        line, header = rows.pop(0)
+        columns = order(header[-count:])
+        if columns is None and header[-count:] != [str(number) for number in range(count)]:
+            raise UserError(f"{path}, line {line}: expected the names of the {count} classes, or one row fewer.")
+    if len(rows) != count:
+        raise UserError(f"{path}: expected {expected}, but there are {len(rows)} rows.")
+    for line, cells in rows:
+        if len(cells) != len(rows[0][1]) or len(cells) < count or None in map(_number, cells[-count:]):
+            raise UserError(f"{path}, line {line}: expected {count} numbers. Write 0 rather than leave a cell empty.")
+    side = [cells[0] for _, cells in rows] if len(rows[0][1]) > count else None
+    if side and order(side) is None and side != [str(number) for number in range(count)]:
+        raise UserError(f"{path}: the first column should name each of the dataset's classes once.")
+    named_rows = order(side) if side else None
+    matrix = np.empty((count, count))
+    places = np.ix_(named_rows or columns or range(count), columns or named_rows or range(count))
+    matrix[places] = [[_number(cell) for cell in cells[-count:]] for _, cells in rows]
+    return matrix
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        return None

@@ -1,0 +1,21 @@
+"""Classify image files, or score a model on a dataset."""
+
+from tfnoise.command import Command, Result
+from tfnoise.settings import PredictSettings
+from tfnoise.tables import format_table
+
+
+def describe(result: Result) -> str:
+    if "predictions" not in result:
+        text = f"Accuracy on {result['images']:,} {result['split']} images of {result['dataset']}: {result['accuracy']:.2%}"
+        narrowed = result["accuracy_among_dataset_classes"]
+        return text if narrowed == result["accuracy"] else f"{text} ({narrowed:.2%} choosing only among its classes)"
+    rows = [row | {"confidence": round(row["confidence"], 6)} for row in result["predictions"]]
+    columns = ["path", "class", "confidence", *(["name"] if any(row["name"] != row["class"] for row in rows) else [])]
+    return format_table(columns, ([row[column] for column in columns] for row in rows)).removesuffix("\n")
+
+
+COMMAND = Command("predict", __doc__, PredictSettings, "tfnoise.probes.prediction:predict", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

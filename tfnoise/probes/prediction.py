@@ -1,0 +1,111 @@
+"""Classifies image files, or scores a model on a dataset: the work of `tfnoise.predict`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+
+from tfnoise.data.images import BadImage, ResizeRule, open_image, view
+from tfnoise.data.label_sets import open_stored
+from tfnoise.data.sources.folders import find_images
+from tfnoise.errors import UserError
+from tfnoise.labels.hierarchies import readable
+from tfnoise.models.loading import Model, load_model
+from tfnoise.models.scoring import Scorer, softmax
+from tfnoise.probes.subjects import dataset_for, match_classes
+from tfnoise.progress import bar, say
+from tfnoise.settings import PredictSettings
+
+
+def predict(settings: PredictSettings) -> dict[str, Any]:
+    """With `paths`, a class and a confidence for each image. Without, the accuracy on a dataset."""
+    files = [file for path in settings.paths for file in _image_files(Path(path).expanduser())]
+    if unreadable := [
+        f"\n  {file}: {problem}" for file in files if not settings.skip_bad and (problem := _header_problem(file))
+    ]:
+        raise _refusal(unreadable)
+    model = load_model(settings)
+    return _classify(model, files, settings.skip_bad) if files else _score(model, settings)
+
+
+def _image_files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
+    files = [path / name for name in find_images(path)[0]] if path.is_dir() else [path]
+    if not files:
+        raise UserError(f"{path} holds no images.")
+    return files
+
+
+def _header_problem(path: Path) -> str | None:
+    """Finds most bad files before any long work."""
+    try:
+        with path.open("rb") as file:
+            open_image(file)
+    except (BadImage, OSError) as error:
+        return str(error)
+    return None
+
+
+def _refusal(problems: list[str]) -> UserError:
+    return UserError(f"{len(problems)} files cannot be read. Add --skip_bad to leave them out.{''.join(problems)}")
+
+
+def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
+    """The image, or what is wrong with it."""
+    try:
+        with path.open("rb") as file:
+            return rule.crop(view(open_image(file), rule))
+    except (BadImage, OSError) as error:
+        return str(error)
+
+
+def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
+    scorer = Scorer(model.scores, model.rule)
+    predictions, skipped = [], {}
+    with ThreadPoolExecutor(joblib.cpu_count()) as pool, bar("Classifying", len(files)) as progress:
+        for start in range(0, len(files), scorer.batch_size):
+            batch = files[start : start + scorer.batch_size]
+            read = list(zip(batch, pool.map(lambda path: _pixels(path, model.rule), batch), strict=True))
+            skipped |= {str(path): result for path, result in read if isinstance(result, str)}
+            if good := [(path, result) for path, result in read if not isinstance(result, str)]:
+                for (path, _), chances in zip(
+                    good, softmax(scorer(np.stack([pixels for _, pixels in good]))), strict=True
+                ):
+                    name = model.classes[chances.argmax()]
+                    predictions.append(
+                        {"path": str(path), "class": name, "confidence": float(chances.max()), "name": readable(name)}
+                    )
+            progress.update(len(batch))
+    if skipped and not skip_bad:
+        raise _refusal([f"\n  {path}: {problem}" for path, problem in skipped.items()])
+    for path, problem in skipped.items():
+        say(f"Skipped {path}: {problem}")
+    return {"predictions": predictions, "skipped": list(skipped)}
+
+
+def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
+    dataset = dataset_for(model, settings)
+    outputs = match_classes(model, dataset)
+    examples = dataset.test if settings.split == "test" else dataset.train
+    if settings.labels:
+        examples = open_stored(dataset, settings.labels).applied_to(examples)
+    if not len(examples):
+        raise UserError(
+            f"Dataset {dataset.name} has no {settings.split} images. To score the others, use --split=train."
+        )
+    among_all, among_these = [], []
+    with bar("Scoring", len(examples)) as progress:
+        for scores in Scorer(model.scores, model.rule).batches(examples):
+            among_all.append(scores.argmax(axis=1))
+            among_these.append(scores[:, outputs].argmax(axis=1))
+            progress.update(len(scores))
+    return {
+        "dataset": dataset.name,
+        "split": settings.split,
+        "images": len(examples),
+        "accuracy": float(np.mean(np.concatenate(among_all) == outputs[examples.labels])),
+        "accuracy_among_dataset_classes": float(np.mean(np.concatenate(among_these) == examples.labels)),
+    }

@@ -1,0 +1,33 @@
+"""Train a classifier, with any labels and noise, and export it."""
+
+import shlex
+
+from tfnoise.command import Command, Result
+from tfnoise.settings import TrainSettings
+
+
+def describe(result: Result) -> str:
+    lines = []
+    for split in ("validation", "test"):
+        if result[f"{split}_accuracy"] is not None:
+            lines.append(f"{split.capitalize()} accuracy: {result[f'{split}_accuracy']:.2%}")
+    if result["test_accuracy"] is None:
+        lines.append("The dataset has no test images, so there is no test accuracy.")
+    if result["memorised"] is not None:
+        lines.append(f"Wrong labels memorised: {result['memorised']:.1%}")
+    run = shlex.quote(result["run_dir"])
+    return "\n".join(lines) + (
+        f"\nTrained in {result['train_seconds']:.0f} s, at {result['images_per_second']:,.0f} images/s in {result['precision']}."
+        f"\nThe run is in {result['run_dir']}\n\nTry next:"
+        f"\n  tensorboard --logdir {run}"
+        f"\n  tfnoise predict --model_dir={run} IMAGE_OR_FOLDER"
+        "\n  tfnoise train --noise=wordnet --noise_rate=0.4"
+        "\n  tfnoise train --target=Crypt_Gs2"
+        "\n  tfnoise train --source=FOLDER_OF_CLASSES"
+    )
+
+
+COMMAND = Command("train", __doc__, TrainSettings, "tfnoise.training.run:train", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,70 @@
+"""What TensorBoard shows of a run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from tensorboard.plugins.hparams import api as hparams
+
+from tfnoise.backend import tf
+from tfnoise.data.selection import Selection
+from tfnoise.labels.noise import count_pairs
+from tfnoise.models.classifier import Classifier
+from tfnoise.models.heads import TensorHead
+from tfnoise.models.scoring import Scorer
+from tfnoise.reporting import figures
+
+_TENSORS_SHOWN = 8
+_MOST_CLASSES_DRAWN = 2000
+_UNSHOWN_FLAGS = ("source", "data_dir", "run_dir", "checkpoint_seconds", "skip_bad")
+
+
+class Board:
+    def __init__(self, folder: Path, selection: Selection, classifier: Classifier) -> None:
+        self._writer = tf.summary.create_file_writer(str(folder))
+        self._selection, self._classifier = selection, classifier
+        self._outputs = Scorer(classifier.outputs, classifier.blueprint.rule)
+
+    def start(self, flags: Mapping[str, Any]) -> None:
+        shown = {name: value for name, value in flags.items() if value is not None and name not in _UNSHOWN_FLAGS}
+        with self._writer.as_default():
+            hparams.hparams(shown, trial_id=Path(flags["run_dir"]).name)
+        train, label_set, classes = self._selection.train, self._selection.label_set, self._selection.dataset.classes
+        if label_set and len(classes) <= _MOST_CLASSES_DRAWN:
+            order = [index for members in label_set.about["clusters"] for index in members]
+            counts = count_pairs(train.clean, train.labels, len(classes))
+            self._figure("noise_matrix", figures.noise_figure(counts, classes, order=order), 0)
+
+    def scalars(self, values: Mapping[str, float], step: int) -> None:
+        with self._writer.as_default(step):
+            for name, value in values.items():
+                tf.summary.scalar(name, value)
+        self._writer.flush()
+
+    def confusion(self, labels: np.ndarray, predicted: np.ndarray, step: int) -> None:
+        classes = self._selection.dataset.classes
+        if len(classes) <= _MOST_CLASSES_DRAWN:
+            self._figure(
+                "confusion_matrix",
+                figures.confusion_figure(count_pairs(labels, predicted, len(classes)), classes),
+                step,
+            )
+
+    def tensors(self, step: int) -> None:
+        head, selection = self._classifier.head, self._selection
+        if isinstance(head, TensorHead):
+            examples = (selection.test if len(selection.test) else selection.train).sample(_TENSORS_SHOWN, 0)
+            pixels, names = examples.pixels(), [selection.dataset.classes[label] for label in examples.labels]
+            figure = figures.tensors_beside_targets(
+                pixels, self._outputs(pixels), head.codebook.numpy()[examples.labels], names
+            )
+            self._figure("tensors_beside_targets", figure, step)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _figure(self, name: str, figure: Figure, step: int) -> None:
+        with self._writer.as_default(step):
+            tf.summary.image(name, figures.to_pixels(figure)[None])

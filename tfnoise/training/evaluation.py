@@ -1,0 +1,92 @@
+"""Measuring a classifier while it trains, and making it ready for use when it is done."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfnoise.backend import tf
+from tfnoise.data.dataset import Examples
+from tfnoise.data.pipeline import Batches
+from tfnoise.data.selection import Selection
+from tfnoise.models.classifier import Classifier
+from tfnoise.models.layers import training_pass
+from tfnoise.models.scoring import Scorer, fit_scale, softmax
+from tfnoise.progress import bar
+from tfnoise.training.devices import Devices
+
+_SETTLING_IMAGES = 2048
+_LEAST_FOR_A_CURVE, _TRAINED_PER_SCORED = 1000, 100
+
+
+class Verdicts(NamedTuple):
+    predicted: np.ndarray
+    confidence: np.ndarray
+
+
+def curve_point(scorer: Scorer, selection: Selection, seed: int) -> dict[str, float]:
+    """Accuracies on fixed samples, small enough to cost a few percent of an epoch."""
+    most = max(_LEAST_FOR_A_CURVE, len(selection.train) // _TRAINED_PER_SCORED)
+    point = {}
+    for name, examples in (("validation", selection.validation), ("test", selection.test)):
+        if len(sample := examples.sample(most, seed)):
+            point[f"accuracy/{name}_sample"] = float(np.mean(scorer.scores(sample).argmax(axis=1) == sample.labels))
+    return point | memorisation(scorer, selection, most, seed)
+
+
+def memorisation(scorer: Scorer, selection: Selection, most: int, seed: int) -> dict[str, float]:
+    """Of the training images that simulated noise mislabelled: how many get that label, and how many the true one."""
+    train = selection.train
+    wrong = train[train.labels != train.clean].sample(most, seed)
+    if not (selection.label_set and selection.label_set.is_simulated and len(wrong)):
+        return {}
+    predicted = scorer.scores(wrong).argmax(axis=1)
+    return {
+        "wrong_labels/memorised": float(np.mean(predicted == wrong.labels)),
+        "wrong_labels/corrected": float(np.mean(predicted == wrong.clean)),
+    }
+
+
+def judge(scorer: Scorer, examples: Examples, devices: Devices) -> Verdicts:
+    """Each worker scores its share, and all of them get every verdict."""
+    verdicts = np.zeros((len(examples), 2))
+    mine = slice(devices.worker, None, devices.workers)
+    found = []
+    with bar("Scoring", len(verdicts[mine])) as progress:
+        for scores in scorer.batches(examples[mine]):
+            found.append(np.column_stack([scores.argmax(axis=1), softmax(scores).max(axis=1)]))
+            progress.update(len(scores))
+    if found:
+        verdicts[mine] = np.concatenate(found)
+    predicted, confidence = devices.sum_over_workers(verdicts).T
+    return Verdicts(predicted.astype(np.int64), confidence)
+
+
+def settle(
+    classifier: Classifier, scorer: Scorer, batches: Batches, micro_batch: int, steps: int, dtype: tf.DType
+) -> None:
+    """Fits what gradients do not, from training images alone: batch norm's statistics, then the confidence.
+
+    The running statistics lag the weights by some ten steps, which in a short run is most of the way back.
+    """
+    trained = steps * batches.size
+    batches = dataclasses.replace(batches, size=micro_batch)
+    count = max(1, min(_SETTLING_IMAGES, trained // 2) // micro_batch)
+
+    def draw(first: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+        return iter(batches.dataset(range(first, first + count)))
+
+    @tf.function(autograph=False)
+    def statistics(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+        with training_pass(tf.zeros([2], tf.int64)) as current:
+            classifier.outputs(tf.cast(pixels, tf.float32) / 255, dtype)
+        return current.statistics
+
+    if weights := classifier.batch_statistics():
+        measured = [statistics(pixels) for pixels, _ in draw(0)]
+        for name, weight in weights.items():
+            weight.assign(np.mean([one[name] for one in measured], axis=0))
+    scores, labels = zip(*((scorer(pixels), labels) for pixels, labels in draw(count)), strict=True)
+    seen = min(len(batches.examples), count * micro_batch)
+    classifier.score_scale.assign(fit_scale(np.concatenate(scores), np.concatenate(labels), seen))
