@@ -1,4 +1,4 @@
-"""Where a training step's time goes, op by op: python benchmarks/profile_ops.py MODEL SIDE BATCH [tensor] [float32]"""
+"""Where a step's time goes, op by op: python benchmarks/profile_ops.py MODEL SOURCE [tensor] [inference]"""
 
 import sys
 import tempfile
@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from workloads import Case, our_training
+from workloads import Case, ours
 
 from tfnoise.backend import tf
+from tfnoise.data.catalogue import open_dataset
+from tfnoise.settings import DataSettings
 
 _STEPS = 3
 
 
-def profile(work: Callable[[], object], rows: int = 25) -> None:
+def profile(work: Callable[[], object], rows: int = 16) -> None:
     from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
     work()
@@ -30,23 +32,22 @@ def profile(work: Callable[[], object], rows: int = 25) -> None:
                 work()
         space = XSpace.FromString(next(Path(folder).rglob("*.xplane.pb")).read_bytes())
     by_kind: Counter[str] = Counter()
-    by_shape: Counter[str] = Counter()
+    by_op: Counter[str] = Counter()
     for plane in space.planes:
         for event in (event for line in plane.lines for event in line.events):
             name, _, kind = plane.event_metadata[event.metadata_id].name.rpartition(":")
-            if name and ":" not in name:
-                stats = {plane.stat_metadata[stat.metadata_id].name: stat for stat in event.stats}
-                shape = stats.get("shape")
-                text = "" if shape is None else shape.str_value or plane.stat_metadata[shape.ref_value].name
+            if name and ":" not in name and not kind.startswith(" "):
                 by_kind[kind] += event.duration_ps
-                by_shape[f"{kind} {text[:110]}"] += event.duration_ps
-    for totals in (by_kind, by_shape):
+                by_op[f"{kind} {name[-90:]}"] += event.duration_ps
+    for totals in (by_kind, by_op):
         print(*(f"{total / _STEPS / 1e9:8.1f} ms  {name}" for name, total in totals.most_common(rows)), "", sep="\n")
 
 
 if __name__ == "__main__":
     tf.config.threading.set_inter_op_parallelism_threads(1)  # ops that overlap would each be charged the whole time
-    model, side, batch, *words = sys.argv[1:]
+    model, source, *words = sys.argv[1:]
     profile(
-        our_training(Case(model, int(side), int(batch), "tensor" in words), "float32" if "float32" in words else None)
+        ours(
+            Case(model, "tensor" in words, "inference" in words, str(open_dataset(DataSettings(source=source)).folder))
+        )
     )

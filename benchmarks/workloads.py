@@ -1,35 +1,142 @@
+"""What each contender does in one timed step. Frameworks are imported inside, as each has a process to itself."""
+
+import itertools
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+Step = Callable[[], object]
+LABEL_SHAPE = (64, 64, 1)
+PHOTO_MODELS = ("resnet50", "densenet121", "vgg19_imagenet")
+_LEARNING_RATE = 0.01
 
 
 @dataclass(frozen=True)
 class Case:
     model: str
-    side: int
-    batch: int
-    tensor: bool = False
+    tensor_head: bool
+    inference: bool
+    dataset: str  # a baked dataset's folder, which sets the image size and the classes
+
+    @property
+    def batch(self) -> int:
+        return 32 if self.model in PHOTO_MODELS else 256 if self.model in ("fast", "airbench") else 128
+
+    def open(self) -> Any:
+        from tfnoise.data.dataset import Dataset
+
+        return Dataset(Path(self.dataset))
+
+    def one_batch(self) -> tuple[np.ndarray, np.ndarray]:
+        examples = self.open().train.sample(self.batch, 0)
+        return examples.pixels() / np.float32(255), examples.labels
+
+    def codebook(self) -> np.ndarray:
+        return np.random.default_rng(0).uniform(-1, 1, (len(self.open().classes), *LABEL_SHAPE)).astype(np.float32)
 
 
-def our_training(case, precision=None):
+def ours(case: Case) -> Step:
+    """Training reads and augments its batches from the records. Inference runs the exported SavedModel."""
     from tfnoise.backend import tf
-    from tfnoise.data.images import ResizeRule
+    from tfnoise.data.pipeline import Batches
     from tfnoise.models.classifier import Blueprint, Classifier
+    from tfnoise.models.export import export
     from tfnoise.settings import TrainSettings
     from tfnoise.training.devices import choose_devices
     from tfnoise.training.recipes import make_plan
     from tfnoise.training.step import Stepper
 
-    rule = ResizeRule.square(case.side)
-    dev = choose_devices(precision)
-    r = np.random.default_rng(0)
-    plan = make_plan(TrainSettings(model=case.model, batch_size=case.batch, learning_rate=0.01), 50000, rule, 1)
-    with dev.strategy.scope():
-        c = Classifier(
-            Blueprint(case.model, tuple("abcdefghij"), rule), r.uniform(-1, 1, (10, 64, 64, 1)) if case.tensor else None
+    dataset, devices = case.open(), choose_devices()
+    with (tf.distribute.get_strategy() if case.inference else devices.strategy).scope():
+        blueprint = Blueprint(case.model, tuple(dataset.classes), dataset.rule)
+        classifier = Classifier(blueprint, case.codebook() if case.tensor_head else None)
+    classifier.adapt(dataset.train.sample(64, 0).pixels())
+    if case.inference:
+        with tempfile.TemporaryDirectory() as folder:
+            export(classifier, Path(folder) / "model")
+            served, images = tf.saved_model.load(f"{folder}/model"), tf.constant(case.one_batch()[0])
+        return lambda: served.serve(images).numpy()
+    settings = TrainSettings(model=case.model, batch_size=case.batch, learning_rate=_LEARNING_RATE)
+    plan = make_plan(settings, len(dataset.train), dataset.rule, devices.replicas)
+    stepper, steps = Stepper(classifier, plan, devices, 0), itertools.count()
+    batches = Batches(dataset.train, plan.batch_size, plan.recipe.augmentation, True, 0)
+    stream = iter(devices.distribute(batches, range(10**9)))
+    return lambda: float(stepper(next(stream), next(steps))[0])
+
+
+def pytorch(case: Case, tuned: bool = False, compiled: bool = False) -> Step:
+    """On one batch that is already in memory. Tuned is channels last, with bfloat16 for training where native."""
+    import torch
+    from torch_networks import Network
+
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    network = Network(case.model, len(case.open().classes), LABEL_SHAPE if case.tensor_head else None)
+    network = network.to(memory_format=layout).train(not case.inference)
+    images, labels = map(torch.tensor, case.one_batch())
+    images = images.permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    codebook = torch.tensor(case.codebook()).permute(0, 3, 1, 2).contiguous()
+    forward = torch.compile(network, options={"freezing": case.inference}) if compiled else network
+    optimizer = torch.optim.SGD(network.parameters(), _LEARNING_RATE, momentum=0.9, weight_decay=1e-4, fused=tuned)
+
+    @torch.no_grad()
+    def infer() -> object:
+        outputs = forward(images)
+        return torch.cdist(outputs.flatten(1), codebook.flatten(1)) if case.tensor_head else outputs
+
+    def train() -> float:
+        with torch.autocast("cpu", torch.bfloat16, enabled=tuned and torch.cpu._is_avx512_bf16_supported()):
+            outputs = forward(images).float()
+        functions = torch.nn.functional
+        loss = (
+            functions.smooth_l1_loss(outputs, codebook[labels])
+            if case.tensor_head
+            else functions.cross_entropy(outputs, labels)
         )
-    x = r.integers(0, 256, (case.batch, case.side, case.side, 3), np.uint8)
-    c.adapt(x)
-    s = Stepper(c, plan, dev, 0)
-    b = tf.constant(x), tf.constant(r.integers(0, 10, case.batch))
-    return lambda: float(s(b, 0)[0])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return infer if case.inference else train
+
+
+def plain_keras(case: Case) -> Step:
+    """Stock layers and defaults, on one batch that is already in memory."""
+    import keras
+    from keras_networks import network
+
+    images, labels = case.one_batch()
+    model = network(case.model, images.shape[1:], len(case.open().classes), case.tensor_head)
+    if case.inference:
+        return lambda: model.predict_on_batch(images)
+    loss = keras.losses.Huber() if case.tensor_head else keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(_LEARNING_RATE, momentum=0.9), loss)
+    targets = case.codebook()[labels] if case.tensor_head else labels
+    return lambda: model.train_on_batch(images, targets)
+
+
+def flops_per_image(case: Case) -> int:
+    """Of direct convolutions and products, as PyTorch counts them."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+    from torch_networks import Network
+
+    dataset = case.open()
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        network = Network(case.model, len(dataset.classes), LABEL_SHAPE if case.tensor_head else None)
+        outputs = network(torch.empty(2, 3, dataset.rule.height, dataset.rule.width))
+        if not case.inference:
+            outputs.sum().backward()
+    return counter.get_total_flops() // 2
+
+
+def matrix_product(precision: str, side: int) -> Step:
+    from tfnoise.backend import tf
+
+    matrix = tf.cast(tf.random.normal([side, side]), precision)
+    product = tf.function(lambda values: values @ values)
+    return lambda: product(matrix)

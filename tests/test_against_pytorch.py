@@ -50,7 +50,7 @@ def ours_from(theirs, prefix):
     ],
 )
 def test_three_sgd_steps_match(monkeypatch, model, recipe, side, label_shape, passes):
-    """The truth is PyTorch in float64. Deep batch-normed networks magnify rounding, so float32 PyTorch sets the bar."""
+    """The truth is PyTorch in float64. Deep networks magnify rounding, so PyTorch in float32 sets the bar."""
     monkeypatch.setattr("tfnoise.models.layers.Dropout.call", lambda self, values: values)
     random, size = np.random.default_rng(0), 8 * passes
     images, labels = random.integers(0, 256, (3, size, side, side, 3), np.uint8), random.integers(0, 4, (3, size))

@@ -34,7 +34,7 @@ def tone(hertz, seconds=0.4, rate=22_050):
 @pytest.fixture
 def recordings(tmp_path):
     (tmp_path / "wav").mkdir()
-    for name, hertz in zip(CLASSES, (300, 1000, 4000), strict=True):
+    for name, hertz in zip(CLASSES, (300, 1000, 4100), strict=True):
         stereo = np.repeat(tone(hertz, rate=44_100)[:, None], 2, axis=1)
         scipy.io.wavfile.write(tmp_path / "wav" / f"{name.title()}.WAV", 44_100, (stereo * 20_000).astype(np.int16))
     return tmp_path / "wav"
@@ -92,7 +92,7 @@ def test_speech_is_in_decibels_with_low_bands_first_and_time_across(split_folder
     labels = codebook(split_folder, "Speech", speech_dir=recordings)[..., 0]
     assert labels.shape == (3, 64, 64)
     np.testing.assert_allclose([labels.min(axis=(1, 2)), labels.max(axis=(1, 2))], [[-80] * 3, [0] * 3], atol=1e-4)
-    assert labels[:, :, 15].argmax(axis=1).tolist() == [5, 21, 50]  # at 4.5, 15 and 35.2 of 45.2 mel
+    assert labels[:, :, 15].argmax(axis=1).tolist() == [5, 21, 50]  # at 4.5, 15 and 35.5 of 45.2 mel
     assert (labels[:, :, 40:] == -80).all()  # 0.4 s is 34 frames
     shuffled = codebook(split_folder, "Shuffle", speech_dir=recordings)[..., 0]
     assert not np.array_equal(shuffled, labels)

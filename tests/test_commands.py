@@ -79,11 +79,11 @@ def test_the_names_in_settings_are_those_of_the_tables():
     from tfnoise.models.backbones import NETWORKS
     from tfnoise.training.recipes import RECIPES
 
-    assert (settings.MODELS, settings.RECIPES, settings.NOISES) == (
+    assert (
         tuple(NETWORKS),
         tuple(RECIPES),
         tuple(NOISE_MODELS),
-    )
+    ) == (settings.MODELS, settings.RECIPES, settings.NOISES)
 
 
 def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):

@@ -64,7 +64,7 @@ def test_cifar100_has_the_pictured_senses():
 
 def test_built_in_sets_need_no_wordnet():
     clusters = noise_model(NoiseSettings(noise="wordnet", noise_rate=0.4), CIFAR10).clusters
-    assert [[CIFAR10[index] for index in members] for members in clusters][0] == [
+    assert [CIFAR10[index] for index in clusters[0]] == [
         "airplane",
         "automobile",
         "ship",

@@ -38,7 +38,8 @@ def test_an_import_reads_the_same_in_every_form(split_folder):
     text = (
         "id,label,annotator\ntrain/cat/0.png,Dog,a\ntrain/cat/1.png,2,b\ntrain/dog/0.png,drop,a\ntest/fox/0.png,cat,b\n"
     )
-    expected = "id,clean,label,annotator\ntrain/cat/0.png,cat,dog,a\ntrain/cat/1.png,cat,fox,b\ntrain/dog/0.png,dog,drop,a\ntest/fox/0.png,fox,cat,b\n"
+    expected = "id,clean,label,annotator\ntrain/cat/0.png,cat,dog,a\ntrain/cat/1.png,cat,fox,b\n"
+    expected += "train/dog/0.png,dog,drop,a\ntest/fox/0.png,fox,cat,b\n"
     for form, content in as_people_save(text).items():
         assert imported(split_folder, content)[1] == expected, form
     selection = select(TrainSettings(source=split_folder, labels="people"))

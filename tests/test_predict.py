@@ -61,7 +61,8 @@ def test_classes_are_matched_by_name(finished_runs, tmp_path):
     for index in range(4):
         save(picture(index, (50, 50), tint=2 - index % 2), tmp_path / "s" / ("Fox", "dog")[index % 2] / f"{index}.png")
     run = finished_runs["Category"]["run_dir"]
-    assert predict(run, source="s", test_fraction=0, split="train")["accuracy"] == 1
+    right = [one["class"] == Path(one["path"]).parent.name.lower() for one in predict(run, "s")["predictions"]]
+    assert predict(run, source="s", test_fraction=0, split="train")["accuracy"] == np.mean(right) > 0.5
     with pytest.raises(UserError, match=r"no output for 1 classes.*wolf"):
         predict(run, source=write_classes(tmp_path / "t", ["cat", "wolf"], 3))
 

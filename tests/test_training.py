@@ -31,7 +31,8 @@ for folder in sys.argv[1:]:
         scores = model.serve(images)
         first = scores[:, 0]
     moved = np.abs(tape.gradient(first, images)).sum(axis=(1, 2, 3))
-    answers.append([scores.dtype.name, np.argmax(scores, 1).tolist(), float(moved.min()), [name.decode() for name in model.classes.numpy()]])
+    classes = [name.decode() for name in model.classes.numpy()]
+    answers.append([scores.dtype.name, np.argmax(scores, 1).tolist(), float(moved.min()), classes])
 print(json.dumps(answers))
 """
 # Ends the process, as a kill would, just before the COUNTth file or folder called NAME gets its final name.

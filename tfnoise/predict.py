@@ -7,7 +7,7 @@ from tfnoise.tables import format_table
 
 def describe(result: Result) -> str:
     if "predictions" not in result:
-        text = f"Accuracy on {result['images']:,} {result['split']} images of {result['dataset']}: {result['accuracy']:.2%}"
+        text = "Accuracy on {images:,} {split} images of {dataset}: {accuracy:.2%}".format_map(result)
         narrowed = result["accuracy_among_dataset_classes"]
         return text if narrowed == result["accuracy"] else f"{text} ({narrowed:.2%} choosing only among its classes)"
     rows = [row | {"confidence": round(row["confidence"], 6)} for row in result["predictions"]]

@@ -17,7 +17,8 @@ def describe(result: Result) -> str:
         lines.append(f"Wrong labels memorised: {result['memorised']:.1%}")
     run = shlex.quote(result["run_dir"])
     return "\n".join(lines) + (
-        f"\nTrained in {result['train_seconds']:.0f} s, at {result['images_per_second']:,.0f} images/s in {result['precision']}."
+        f"\nTrained in {result['train_seconds']:.0f} s, "
+        f"at {result['images_per_second']:,.0f} images/s in {result['precision']}."
         f"\nThe run is in {result['run_dir']}\n\nTry next:"
         f"\n  tensorboard --logdir {run}"
         f"\n  tfnoise predict --model_dir={run} IMAGE_OR_FOLDER"

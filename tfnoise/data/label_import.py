@@ -32,8 +32,9 @@ def import_labels(dataset: Dataset, path: Path, column: str | None) -> LabelSet:
         for row in np.flatnonzero(_labels(table, "clean", dataset.classes, clean) != clean)[:1]:
             raise table.error(
                 row,
-                f"the clean label is {table.columns['clean'][row]!r}, but the dataset has {dataset.classes[clean[row]]!r}."
-                " The file is for other images, or for another order of them. If not, remove the clean column.",
+                f"the clean label is {table.columns['clean'][row]!r}, but the dataset has "
+                f"{dataset.classes[clean[row]]!r}. The file is for other images, or for another order of them. "
+                "If not, remove the clean column.",
             )
     given = _labels(table, "given", dataset.classes, clean) if "given" in table.columns else clean
     labels = _labels(table, "label", dataset.classes, given)
@@ -113,6 +114,7 @@ def _first_rows(table: Table, rows: np.ndarray, labels: np.ndarray) -> np.ndarra
         row = clashes[0]
         earlier = table.lines[firsts[inverse[row]]]
         raise UserError(
-            f"{table.path}, lines {earlier} and {table.lines[row]}: two labels for {table.columns['id'][row]}. Keep one."
+            f"{table.path}, lines {earlier} and {table.lines[row]}: "
+            f"two labels for {table.columns['id'][row]}. Keep one."
         )
     return firsts

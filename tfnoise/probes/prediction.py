@@ -22,10 +22,6 @@ from tfnoise.settings import PredictSettings
 def predict(settings: PredictSettings) -> dict[str, Any]:
     """With `paths`, a class and a confidence for each image. Without, the accuracy on a dataset."""
     files = [file for path in settings.paths for file in _image_files(Path(path).expanduser())]
-    if unreadable := [
-        f"\n  {file}: {problem}" for file in files if not settings.skip_bad and (problem := _header_problem(file))
-    ]:
-        raise _refusal(unreadable)
     model = load_model(settings)
     return _classify(model, files, settings.skip_bad) if files else _score(model, settings)
 
@@ -39,20 +35,6 @@ def _image_files(path: Path) -> list[Path]:
     return files
 
 
-def _header_problem(path: Path) -> str | None:
-    """Finds most bad files before any long work."""
-    try:
-        with path.open("rb") as file:
-            open_image(file)
-    except (BadImage, OSError) as error:
-        return str(error)
-    return None
-
-
-def _refusal(problems: list[str]) -> UserError:
-    return UserError(f"{len(problems)} files cannot be read. Add --skip_bad to leave them out.{''.join(problems)}")
-
-
 def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
     """The image, or what is wrong with it."""
     try:
@@ -64,26 +46,28 @@ def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
 
 def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
     scorer = Scorer(model.scores, model.rule)
-    predictions, skipped = [], {}
+    predictions, bad = [], {}
     with ThreadPoolExecutor(joblib.cpu_count()) as pool, bar("Classifying", len(files)) as progress:
         for start in range(0, len(files), scorer.batch_size):
             batch = files[start : start + scorer.batch_size]
             read = list(zip(batch, pool.map(lambda path: _pixels(path, model.rule), batch), strict=True))
-            skipped |= {str(path): result for path, result in read if isinstance(result, str)}
-            if good := [(path, result) for path, result in read if not isinstance(result, str)]:
-                for (path, _), chances in zip(
-                    good, softmax(scorer(np.stack([pixels for _, pixels in good]))), strict=True
-                ):
-                    name = model.classes[chances.argmax()]
-                    predictions.append(
-                        {"path": str(path), "class": name, "confidence": float(chances.max()), "name": readable(name)}
-                    )
+            bad |= {str(path): result for path, result in read if isinstance(result, str)}
+            good = [(path, result) for path, result in read if not isinstance(result, str)]
+            if good and (skip_bad or not bad):  # once the command must fail, it only looks for more bad files
+                chances = softmax(scorer(np.stack([pixels for _, pixels in good])))
+                predictions += [_prediction(path, row, model) for (path, _), row in zip(good, chances, strict=True)]
             progress.update(len(batch))
-    if skipped and not skip_bad:
-        raise _refusal([f"\n  {path}: {problem}" for path, problem in skipped.items()])
-    for path, problem in skipped.items():
-        say(f"Skipped {path}: {problem}")
-    return {"predictions": predictions, "skipped": list(skipped)}
+    names = "".join(f"\n  {path}: {problem}" for path, problem in bad.items())
+    if bad and not skip_bad:
+        raise UserError(f"{len(bad)} files cannot be read. Add --skip_bad to leave them out.{names}")
+    if bad:
+        say(f"Skipped:{names}")
+    return {"predictions": predictions, "skipped": list(bad)}
+
+
+def _prediction(path: Path, chances: np.ndarray, model: Model) -> dict[str, Any]:
+    name = model.classes[chances.argmax()]
+    return {"path": str(path), "class": name, "confidence": float(chances.max()), "name": readable(name)}
 
 
 def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
 from tfnoise.backend import tf
+from tfnoise.data.pipeline import Batches
 from tfnoise.errors import UserError
 
 
@@ -32,6 +33,12 @@ class Devices:
     @property
     def is_chief(self) -> bool:
         return self.worker == 0
+
+    def distribute(self, batches: Batches, steps: range) -> tf.distribute.DistributedDataset:
+        """Each worker reads only its own replicas' shares of a batch."""
+        return self.strategy.distribute_datasets_from_function(
+            lambda _: batches.dataset(steps, self.replicas, self.my_replicas)
+        )
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
         """Every worker must call this, and each waits here for the others."""

@@ -49,13 +49,10 @@ class Loop:
 
     def _run(self, progress: Progress, checkpoint_seconds: float) -> None:
         plan, devices, first = self._plan, self._devices, progress.step
-        source = devices.strategy.distribute_datasets_from_function(
-            lambda _: self._batches.dataset(range(first, plan.steps), devices.replicas, devices.my_replicas)
-        )
         points = self._curve_steps()
         started, stepping, timed_steps = time.perf_counter() - progress.seconds, 0.0, 0
         window, window_start, save_at = [], time.perf_counter(), time.perf_counter() + checkpoint_seconds
-        batches = iter(source)
+        batches = iter(devices.distribute(self._batches, range(first, plan.steps)))
         with bar("Training", plan.steps, "step", first) as shown:
             while progress.step < plan.steps:
                 window.append(self._stepper(next(batches), progress.step))

@@ -156,7 +156,8 @@ def _announce(settings: TrainSettings, selection: Selection, plan: Plan, devices
     say(
         f"Training {settings.model} with {settings.target} labels on {len(selection.train):,} images of {dataset.name} "
         f"({len(dataset.classes)} classes, {dataset.rule.width}×{dataset.rule.height} px)\n"
-        f"Recipe {plan.recipe_name}: {plan.epochs:g} epochs, {plan.steps:,} steps of {plan.batch_size} images, on {devices}\n"
+        f"Recipe {plan.recipe_name}: {plan.epochs:g} epochs, {plan.steps:,} steps of {plan.batch_size} images, "
+        f"on {devices}\n"
         f"Run folder: {folder.path}"
     )
     if label_set:

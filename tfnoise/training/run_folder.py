@@ -131,9 +131,10 @@ class RunFolder:
         """Flags that an older release did not have are not differences while they keep their defaults."""
         old, new = stored["identity"], self._identity
         if old["dataset"] != new["dataset"]:
+            name = stored["dataset"]["name"]
             return (
-                f"Its images differ (see --source, --dataset, --image_size and --test_fraction): it was trained on "
-                f"{stored['dataset']['name']}{' before a change' if stored['dataset']['name'] == self._dataset['name'] else ''}."
+                "Its images differ (see --source, --dataset, --image_size and --test_fraction): it was trained on "
+                f"{name}{' before a change' if name == self._dataset['name'] else ''}."
             )
         before = dataclasses.asdict(TrainSettings()) | stored["flags"]
         if changed := [

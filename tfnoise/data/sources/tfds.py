@@ -19,7 +19,7 @@ def read_tfds(name: str) -> Source:
     from tfnoise.backend import tf  # noqa: I001 - first, so that TFDS finds it loaded quietly
     import tensorflow_datasets as tfds
 
-    with _impatient(tfds):
+    with _impatient():
         builder = _prepared(tfds, name)
     info = builder.info
     image_key, label_key = _keys(tfds, info)
@@ -87,9 +87,11 @@ def _keys(tfds: Any, info: Any) -> tuple[str, str]:
 
 
 @contextmanager
-def _impatient(tfds: Any) -> Iterator[None]:
+def _impatient() -> Iterator[None]:
     """TFDS has no setting for these: it would retry for minutes, wait for ever, and may ask its cloud bucket."""
-    downloader = tfds.core.download.downloader
+    from tensorflow_datasets.core.download import downloader
+    from tensorflow_datasets.core.utils import gcs_utils
+
     for noisy in ("absl", "urllib3"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
     with (
@@ -99,6 +101,6 @@ def _impatient(tfds: Any) -> Iterator[None]:
             "_open_with_requests",
             functools.partial(downloader._open_with_requests, timeout=_TIMEOUT_SECONDS),
         ),
-        mock.patch.object(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True),
+        mock.patch.object(gcs_utils, "_is_gcs_disabled", True),
     ):
         yield
