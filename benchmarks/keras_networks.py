@@ -46,11 +46,10 @@ def _small_resnet(blocks: int, maps: KerasTensor) -> KerasTensor:
 
 def _fast(images: KerasTensor) -> KerasTensor:
     maps = layers.Conv2D(24, 2, activation="relu", use_bias=False, trainable=False)(images)
-    for filters, depth in ((32, 1), (128, 2), (256, 2)):
+    for filters in (32, 128, 192):
         maps = layers.MaxPooling2D(padding="same")(layers.Conv2D(filters, 3, 1, "same", use_bias=False)(maps))
         maps = layers.ReLU()(layers.BatchNormalization(scale=False)(maps))
-        for _ in range(depth - 1):
-            maps = layers.ReLU()(_conv_norm(maps, filters))
+        maps = layers.ReLU()(_conv_norm(maps, filters))
     return layers.GlobalMaxPooling2D()(maps)
 
 

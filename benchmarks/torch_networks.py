@@ -59,18 +59,14 @@ def _without_head(name: str, head: str) -> tuple[nn.Module, int]:
     return model, width
 
 
-def _whitened(
-    patch: int, stride: int, groups: list[tuple[int, int, bool]], activation: Callable[[], nn.Module]
-) -> tuple[nn.Module, int]:
-    """`groups` gives each one's width, its number of convolutions, and whether it pools."""
-    channels = 6 * patch**2
-    whitening = nn.Conv2d(3, channels, patch, stride, bias=False).requires_grad_(False)
-    layers = {"whitening": whitening, "act": activation()}
-    for number, (width, depth, pools) in enumerate(groups, start=1):
+def _whitened(widths: tuple[int, ...], activation: Callable[[], nn.Module]) -> tuple[nn.Module, int]:
+    channels = 24
+    layers = {"whitening": nn.Conv2d(3, channels, 2, bias=False).requires_grad_(False), "act": activation()}
+    for number, width in enumerate(widths, start=1):
         steps: dict[str, nn.Module] = {}
-        for index in range(1, depth + 1):
+        for index in (1, 2):
             steps[f"conv{index}"] = nn.Conv2d(channels, width, 3, 1, 1, bias=False)
-            steps |= {"pool": nn.MaxPool2d(2)} if pools and index == 1 else {}
+            steps |= {"pool": nn.MaxPool2d(2)} if index == 1 else {}
             steps[f"bn{index}"] = norm = nn.BatchNorm2d(width)
             steps[f"act{index}"], norm.weight.requires_grad, channels = activation(), False, width
         layers[f"block{number}"] = _named(**steps)
@@ -78,8 +74,8 @@ def _whitened(
 
 
 BACKBONES: dict[str, Callable[[], tuple[nn.Module, int]]] = {
-    "fast": lambda: _whitened(2, 1, [(48, 2, True), (128, 2, True), (128, 2, True)], nn.ReLU),
-    "airbench": lambda: _whitened(2, 1, [(64, 2, True), (256, 2, True), (256, 2, True)], nn.GELU),
+    "fast": lambda: _whitened((32, 128, 192), nn.ReLU),
+    "airbench": lambda: _whitened((64, 256, 256), nn.GELU),
     "vgg19": _vgg19,
     "resnet20": lambda: _small_resnet(3),
     "resnet110": lambda: _small_resnet(18),

@@ -78,9 +78,7 @@ def test_three_sgd_steps_match(monkeypatch, model, recipe, side, label_shape, pa
         return (wrong / sum(np.square(double[name] - before[name]).sum() for name in names)) ** 0.5
 
     ours = error({name: weight.numpy() for name, weight in weights.items()})
-    print(
-        f"{model}: error in the update {ours:.1e}, PyTorch's own {error(single):.1e}; losses {losses - theirs['losses']}"
-    )
+    print(f"{model}: error in the update {ours:.1e}, PyTorch's own {error(single):.1e}")
     assert losses[0] == pytest.approx(theirs["losses"][0], rel=1e-4)
     assert ours < max(1e-3, 5 * error(single))
 

@@ -97,13 +97,15 @@ class TensorHead(Head):
         self.codebook = self.new_weight("head.codebook", codebook, trainable=False)
 
     def call(self, features: tf.Tensor, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        values = tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype)
+        return self.decode(tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype))
+
+    def decode(self, values: tf.Tensor) -> tf.Tensor:
         for layer in self.decoder:
             values = layer(values)
         return tf.nn.depth_to_space(tf.cast(values, tf.float32), 4)
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
-        return _smooth_l1(tf.reshape(outputs - tf.gather(self.codebook.value, labels), [-1, self._size]))
+        return smooth_l1(outputs - tf.gather(self.codebook.value, labels))
 
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
         """Minus the squared distance to each label, less a term common to all classes, over the labels' spread.
@@ -122,7 +124,7 @@ class TensorHead(Head):
         return int(np.prod(self.codebook.shape[1:]))
 
 
-def _smooth_l1(errors: tf.Tensor) -> tf.Tensor:
-    """The mean of each row, with β = 1. Holding `slope` fixed gives the exact gradient in one multiplication."""
+def smooth_l1(errors: tf.Tensor) -> tf.Tensor:
+    """The mean for each example, with β = 1. Holding `slope` fixed gives the exact gradient in one multiplication."""
     slope = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
-    return tf.reduce_mean(slope * (errors - 0.5 * slope), axis=1)
+    return tf.reduce_mean(slope * (errors - 0.5 * slope), axis=[1, 2, 3])

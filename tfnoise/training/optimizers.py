@@ -69,7 +69,7 @@ class Muon:
 
     factor: float = 1.0
     momentum: float = 0.7
-    iterations: int = 3
+    iterations: int = 4
     slots: ClassVar[tuple[str, ...]] = ("velocity",)
 
     def apply(

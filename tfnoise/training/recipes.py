@@ -23,6 +23,7 @@ class Recipe:
     rule: Callable[[str, int], Rule]  # from a weight's name and its number of axes
     augmentation: Augmentation
     label_smoothing: float = 0.0
+    warms_decoder: bool = False
     least_steps: int = 0  # unless the user sets the epochs
 
 
@@ -35,21 +36,24 @@ def _papers_rule(name: str, axes: int) -> Rule:
 
 
 def _fast_rule(name: str, axes: int) -> Rule:
-    """Muon keeps a weight's norm, which suits every kernel but the last."""
+    """Muon for the backbone's kernels. A decoder is warmed up before training, so it needs little change."""
+    if name.startswith("head.deconv") and axes > 1:
+        return Muon(0.03)
     if name.startswith("head.output"):
-        return Adam(0.1)
-    return Muon() if axes > 1 else Adam(0.3)
+        return Adam(0.03)
+    return Muon() if axes > 1 and not name.startswith("head.") else Adam(0.1)
 
 
 RECIPES = {
     "fast": Recipe(
         epochs=5,
         batch_size=lambda images: min(256, max(32, 2 ** int(math.log2(images / 64)))),
-        rate=lambda network, batch_size: 0.12,
+        rate=lambda network, batch_size: 0.1,
         schedule=lambda done: 1 - done,
         rule=_fast_rule,
         augmentation=Augmentation(shift=2, padding="reflect", alternate_flips=True),
         label_smoothing=0.2,
+        warms_decoder=True,
         least_steps=300,
     ),
     "cifar": Recipe(

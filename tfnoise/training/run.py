@@ -14,6 +14,7 @@ from tfnoise.errors import UserError
 from tfnoise.models import runs
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.export import export
+from tfnoise.models.heads import TensorHead
 from tfnoise.models.scoring import Scorer, calibration_error
 from tfnoise.progress import say
 from tfnoise.settings import TrainSettings
@@ -25,6 +26,7 @@ from tfnoise.training.loop import Loop
 from tfnoise.training.recipes import Plan, make_plan
 from tfnoise.training.run_folder import RunFolder
 from tfnoise.training.step import Stepper
+from tfnoise.training.warm_up import warm_up_decoder
 
 _ADAPTING_PIXELS = 1000 * 32 * 32
 _FEW_PHOTOS = 10_000
@@ -69,16 +71,15 @@ def _train(
     rule, started = selection.dataset.rule, time.perf_counter()
     with devices.strategy.scope():
         classifier = Classifier(folder.blueprint, codebook, settings.seed)
-    classifier.adapt(
-        selection.train.sample(max(64, _ADAPTING_PIXELS // (rule.height * rule.width)), settings.seed).pixels()
-    )
     stepper = Stepper(classifier, plan, devices, settings.seed)
     progress = folder.restore(stepper)
-    progress.seconds += time.perf_counter() - started
     resumed_from = progress.step
     _agree(devices, resumed_from)
     if resumed_from:
         say(f"Resuming from step {resumed_from}.")
+    else:
+        _initialise(classifier, selection, plan, devices, settings.seed)
+    progress.seconds += time.perf_counter() - started
 
     batches = Batches(selection.train, plan.batch_size, plan.recipe.augmentation, settings.flip, settings.seed)
     scorer = Scorer(classifier, rule)
@@ -123,6 +124,16 @@ def _train(
         folder.prune(kept=1)
     devices.sum_over_workers(np.zeros(1))  # a worker that left early would be taken for dead
     return metrics
+
+
+def _initialise(classifier: Classifier, selection: Selection, plan: Plan, devices: Devices, seed: int) -> None:
+    rule = selection.dataset.rule
+    classifier.adapt(selection.train.sample(max(64, _ADAPTING_PIXELS // (rule.height * rule.width)), seed).pixels())
+    if plan.recipe.warms_decoder and isinstance(classifier.head, TensorHead):
+        warm_up_decoder(classifier.head, seed)
+    if devices.workers > 1:  # machines round differently, and all must start from the chief's weights
+        for weight in classifier.weights:
+            weight.assign(devices.sum_over_workers(weight.numpy() * devices.is_chief))
 
 
 def _final_scores(

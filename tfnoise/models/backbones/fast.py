@@ -6,6 +6,7 @@ from tfnoise.backend import tf
 from tfnoise.models.backbones.base import Backbone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, fan_in_uniform, halve, like
 
+_WIDTHS, _PATCH = (32, 128, 192), 2
 _LARGEST_SIDE = 64
 _EIGENVALUE_FLOOR = 5e-4
 
@@ -13,20 +14,20 @@ _EIGENVALUE_FLOOR = 5e-4
 class Whitening(Layer):
     """A fixed convolution onto the principal axes of the training images' patches, in both signs."""
 
-    def __init__(self, patch: int, stride: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.patch, self.stride, self.filters = patch, stride, 2 * 3 * patch * patch
-        self.kernel = self.new_weight("whitening.weight", np.zeros((patch, patch, 3, self.filters)), trainable=False)
+        self.filters = 2 * 3 * _PATCH**2
+        self.kernel = self.new_weight("whitening.weight", np.zeros((_PATCH, _PATCH, 3, self.filters)), trainable=False)
 
     def adapt(self, images: np.ndarray) -> None:
-        windows = np.lib.stride_tricks.sliding_window_view(_shrink(images).numpy(), (self.patch,) * 2, axis=(1, 2))
+        windows = np.lib.stride_tricks.sliding_window_view(_shrink(images).numpy(), (_PATCH,) * 2, axis=(1, 2))
         patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.filters // 2).astype(np.float64)
         variances, axes = np.linalg.eigh(patches.T @ patches / len(patches))
         axes /= np.sqrt(variances + _EIGENVALUE_FLOOR)
         self.kernel.assign(np.hstack([axes, -axes]).reshape(self.kernel.shape))
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        return tf.nn.relu(tf.nn.conv2d(_shrink(images), like(self.kernel, images), self.stride, "SAME"))
+        return tf.nn.relu(tf.nn.conv2d(_shrink(images), like(self.kernel, images), 1, "SAME"))
 
 
 def _shrink(images: tf.Tensor) -> tf.Tensor:
@@ -44,11 +45,11 @@ def _near_identity(random: Random, channels: int, filters: int) -> np.ndarray:
 
 
 class FastBackbone(Backbone):
-    def __init__(self, random: Random, widths: tuple[int, ...] = (48, 128, 128)) -> None:
-        whitening = Whitening(2, 1)
+    def __init__(self, random: Random) -> None:
+        whitening = Whitening()
         blocks: dict[str, Layer] = {"stem": whitening}
         channels = whitening.filters
-        for number, filters in enumerate(widths, start=1):
+        for number, filters in enumerate(_WIDTHS, start=1):
             name = f"block{number}"
             first, second = (BatchNorm(f"{name}.bn{index}", filters, scale=False) for index in (1, 2))
             blocks[name] = Chain(
