@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -135,9 +135,9 @@ def torchvision_pipeline(source: Path) -> Step:
     return _drain(iter(torch.utils.data.DataLoader(images, _BATCH, sampler=endless, num_workers=os.cpu_count() or 1)))
 
 
-def _drain(batches: object) -> Step:
+def _drain(batches: Iterator[object]) -> Step:
     """A step long enough that what was fetched ahead between turns hardly counts."""
-    return lambda: sum(1 for _ in itertools.islice(batches, 80))  # type: ignore[call-overload]
+    return lambda: sum(1 for _ in itertools.islice(batches, 80))
 
 
 def pipeline(photos: list[Path], scratch: Path) -> None:

@@ -5,6 +5,7 @@ import itertools
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 
 import workloads
@@ -15,7 +16,7 @@ from tfnoise.__main__ import APPS
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.settings import MODELS, DataSettings
 
-CONTENDERS = {
+CONTENDERS: dict[str, Callable[[Case], workloads.Step]] = {
     "ours": workloads.ours,
     "keras": workloads.plain_keras,
     "pytorch": workloads.pytorch,

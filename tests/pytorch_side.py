@@ -19,7 +19,9 @@ def state(network, prefix):
     return {f"{prefix}/{name}": value.numpy().copy() for name, value in network.state_dict().items()}
 
 
-def steps(model, rates, passes):
+def steps(model, rates, passes, smooth):
+    if smooth:
+        torch.nn.ReLU.forward = lambda self, values: torch.nn.functional.softplus(values)
     data = np.load("batches.npz")
     codebook = torch.tensor(data["codebook"]).permute(0, 3, 1, 2) if "codebook" in data else None
     torch.manual_seed(0)

@@ -37,32 +37,19 @@ def ours_from(theirs, prefix):
     return pretrained.from_torch(state)
 
 
-@pytest.mark.parametrize(
-    ("model", "recipe", "side", "label_shape", "passes"),
-    [
-        ("vgg19", "cifar", 32, None, 1),
-        ("vgg19", "cifar", 32, (64, 64, 1), 1),
-        ("resnet20", "cifar", 32, (112, 112, 1), 1),
-        ("resnet110", "cifar", 32, (64, 64, 3), 1),
-        ("resnet50", "imagenet", 64, None, 2),
-        ("densenet121", "imagenet", 64, None, 2),
-        ("vgg19_imagenet", "imagenet", 40, None, 1),
-    ],
-)
-def test_three_sgd_steps_match(monkeypatch, model, recipe, side, label_shape, passes):
-    """The truth is PyTorch in float64. Deep networks magnify rounding, so PyTorch in float32 sets the bar."""
-    monkeypatch.setattr("tfnoise.models.layers.Dropout.call", lambda self, values: values)
+def errors_after_three_steps(model, recipe, side, label_shape, passes, rate, smooth=False):
+    """How far our update, and PyTorch's own in float32, are from PyTorch's in float64, relative to its size."""
     random, size = np.random.default_rng(0), 8 * passes
     images, labels = random.integers(0, 256, (3, size, side, side, 3), np.uint8), random.integers(0, 4, (3, size))
     codebook = random.uniform(-2, 2, (4, *label_shape)).astype(np.float32) if label_shape else None
     np.savez("batches.npz", images=images, labels=labels, **({"codebook": codebook} if label_shape else {}))
     settings = api.TrainSettings(
-        model=model, recipe=recipe, epochs=3, batch_size=size, micro_batch=8, learning_rate=1e-4
+        model=model, recipe=recipe, epochs=3, batch_size=size, micro_batch=8, learning_rate=rate
     )
     rule, devices = ResizeRule(side, side), choose_devices("float32")
     plan = make_plan(settings, size, rule, 1)
-    rates = {"cifar": [1e-4, 1e-4, 1e-5], "imagenet": [1e-4, 1e-5, 1e-6]}[recipe]
-    theirs = in_pytorch("steps", model=model, rates=rates, passes=passes)
+    rates = [rate * share for share in {"cifar": (1, 1, 0.1), "imagenet": (1, 0.1, 0.01)}[recipe]]
+    theirs = in_pytorch("steps", model=model, rates=rates, passes=passes, smooth=smooth)
     before, single, double = (ours_from(theirs, prefix) for prefix in ("before/", "float32/", "float64/"))
     with devices.strategy.scope():
         classifier = Classifier(Blueprint(model, tuple("abcd"), rule), codebook)
@@ -77,10 +64,38 @@ def test_three_sgd_steps_match(monkeypatch, model, recipe, side, label_shape, pa
         wrong = sum(np.square(after[name] - double[name]).sum() for name in names)
         return (wrong / sum(np.square(double[name] - before[name]).sum() for name in names)) ** 0.5
 
-    ours = error({name: weight.numpy() for name, weight in weights.items()})
-    print(f"{model}: error in the update {ours:.1e}, PyTorch's own {error(single):.1e}")
     assert losses[0] == pytest.approx(theirs["losses"][0], rel=1e-4)
-    assert ours < max(1e-3, 5 * error(single))
+    ours = error({name: weight.numpy() for name, weight in weights.items()})
+    print(f"{model}, {recipe}: error in the update {ours:.1e}, PyTorch's own {error(single):.1e}")
+    return ours, error(single)
+
+
+@pytest.mark.parametrize(("recipe", "passes"), [("cifar", 1), ("imagenet", 2)])
+def test_three_sgd_steps_match_to_rounding_without_kinks(monkeypatch, recipe, passes):
+    monkeypatch.setattr(tf.nn, "relu", tf.nn.softplus)
+    ours, _ = errors_after_three_steps("resnet20", recipe, 32, None, passes, rate=0.1, smooth=True)
+    assert ours < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("model", "recipe", "side", "label_shape", "passes"),
+    [
+        ("vgg19", "cifar", 32, None, 1),
+        ("vgg19", "cifar", 32, (64, 64, 1), 1),
+        ("resnet20", "cifar", 32, (112, 112, 1), 1),
+        ("resnet110", "cifar", 32, (64, 64, 3), 1),
+        ("resnet50", "imagenet", 64, None, 2),
+        ("densenet121", "imagenet", 64, None, 2),
+        ("vgg19_imagenet", "imagenet", 72, None, 1),
+    ],
+)
+def test_three_sgd_steps_match_for_every_network(monkeypatch, model, recipe, side, label_shape, passes):
+    """Rounding switches a few ReLUs, each of which moves the gradient visibly, so PyTorch's own error sets the bar."""
+    monkeypatch.setattr("tfnoise.models.layers.Dropout.call", lambda self, values: values)
+    ours, theirs = errors_after_three_steps(
+        model, recipe, side, label_shape, passes, 1e-2 if model == "vgg19_imagenet" else 1e-4
+    )
+    assert ours < max(3e-3, 10 * theirs)
 
 
 @pytest.mark.realdata

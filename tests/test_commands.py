@@ -68,6 +68,12 @@ def test_later_flags_override_a_flag_file_and_names_match_in_any_case():
     assert (parsed.source, parsed.target, as_json) == ("here", "Gray_a3", True)
 
 
+def test_a_flag_file_from_notepad(tmp_path):
+    (tmp_path / "a.flags").write_bytes("\ufeff--source=José's cats\r\n\r\n# note\r\n --noflip \r\n".encode())
+    parsed, _ = command("train").parse(["--flagfile", "a.flags"])
+    assert (parsed.source, parsed.flip) == ("José's cats", False)
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.flags")), ids=lambda path: path.stem)
 def test_every_config_parses(path):
     parsed, _ = command("train").parse([f"--flagfile={path}"])

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 from helpers import picture, save
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 from tfnoise.api import DataSettings, open_dataset
 from tfnoise.data.images import BadImage, ResizeRule, open_image, view
@@ -43,6 +43,10 @@ FILES = {
     "avif": (lambda: encoded(UPRIGHT, "AVIF", quality=100, subsampling="4:4:4"), UPRIGHT),
     "webp": (lambda: encoded(UPRIGHT, "WEBP", lossless=True), UPRIGHT),
     "bmp": (lambda: encoded(UPRIGHT, "BMP"), UPRIGHT),
+    "broken exif": (
+        lambda: encoded(UPRIGHT, "JPEG", quality=98, subsampling=0, dpi=(72, 72), exif=b"Exif\0\0garbage!garbage"),
+        UPRIGHT,
+    ),
     "broken profile": (lambda: encoded(UPRIGHT, "PNG", icc_profile=b"nonsense"), UPRIGHT),
 }
 
@@ -62,6 +66,14 @@ def test_baking_gives_the_same_pixels_whatever_the_extension(tmp_path):
     assert len(train) == len(FILES)
     for name, pixels in zip(train.ids, train.pixels(), strict=True):
         np.testing.assert_array_equal(pixels, seen((tmp_path / "source" / name).read_bytes()))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_agrees_with_pillow(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    content = encoded(UPRIGHT, "PNG", exif=exif)
+    np.testing.assert_array_equal(seen(content), ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
 
 
 def test_a_colour_profile_is_applied():

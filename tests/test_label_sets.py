@@ -48,8 +48,9 @@ def test_an_import_reads_the_same_in_every_form(split_folder):
     assert selection.test[selection.test.ids == "test/fox/0.png"].labels == [0]
 
 
-def test_a_blank_decision_keeps_the_given_label(split_folder):
-    _, exported = imported(split_folder, "id,given,decision\ntrain/cat/0.png,fox,\ntrain/cat/1.png,fox,cat\n")
+@pytest.mark.parametrize("given", ["given", "label"])
+def test_a_blank_decision_keeps_the_given_label(split_folder, given):
+    _, exported = imported(split_folder, f"id,{given},decision\ntrain/cat/0.png,fox,\ntrain/cat/1.png,fox,cat\n")
     assert exported == "id,clean,label\ntrain/cat/0.png,cat,fox\ntrain/cat/1.png,cat,cat\n"
 
 

@@ -9,8 +9,9 @@ import pytest
 import scipy.io
 from helpers import CIFAR10, CLASSES, as_people_save, picture, save, write_cifar10, write_classes
 
-from tfnoise.api import DataSettings, UserError, bake_images, open_dataset
+from tfnoise.api import DataSettings, TrainSettings, UserError, bake_images, open_dataset
 from tfnoise.backend import tf
+from tfnoise.data.selection import select
 
 
 def baked(source, **settings):
@@ -96,6 +97,44 @@ def test_test_wins_over_val_unless_it_has_no_labels(tmp_path):
     assert ({name.split("/")[0] for name in dataset.test.ids}, len(dataset.train)) == ({"test"}, 6)
 
 
+@pytest.mark.parametrize(
+    ("train", "test"), [("training_set", "test_set"), ("train", "eval"), ("seg_train/seg_train", "seg_test/seg_test")]
+)
+def test_other_names_for_splits(tmp_path, train, test):
+    write_classes(tmp_path / "s" / train, each=2)
+    write_classes(tmp_path / "s" / test, each=1, seed=1)
+    (tmp_path / "s" / "test.csv").write_text(f"path,label\n{test}/cat/0.png,cat\n{test}/dog/0.png,dog\n")
+    dataset = baked(tmp_path / "s")
+    assert (dataset.classes, len(dataset.train), len(dataset.test)) == (list(CLASSES), 6, 3)
+
+
+def test_unclear_layouts_are_refused(folder, tmp_path):
+    for part in ("fit", "check"):
+        write_classes(tmp_path / "s" / part, each=1)
+    with pytest.raises(UserError, match="could be the classes"):
+        baked(tmp_path / "s")
+    (folder / "fixes.csv").write_text("path,label\ncat/0.png,dog\ndog/0.png,cat\n")
+    with pytest.raises(UserError, match="leaves out 34 of its images"):
+        baked(folder)
+
+
+def test_a_small_defect_tells_views_of_one_scene_apart(tmp_path):
+    for index in range(10):
+        scene = picture(0, (128, 128), tint=1)
+        scene.paste(0, (8 + 11 * index, 40, 16 + 11 * index, 48))
+        save(scene, tmp_path / "s" / "defect" / f"{index}.png")
+    save(picture(0, (128, 128), tint=1), tmp_path / "s" / "good" / "0.png")
+    assert bake_images(DataSettings(source=tmp_path / "s"))["conflicting_labels"] == []
+
+
+def test_a_zip_from_windows(folder, tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as packed:
+        for path in sorted(folder.rglob("*")):
+            name = "\\".join(path.relative_to(tmp_path).parts)
+            packed.writestr(*((f"{name}\\", b"") if path.is_dir() else (name, path.read_bytes())))
+    assert listing(baked(tmp_path / "a.zip")) == listing(baked(folder))
+
+
 def test_the_split_follows_content_and_seed(tmp_path):
     root = write_classes(tmp_path / "s", each=60)
 
@@ -136,6 +175,10 @@ def test_copies_share_a_side_and_conflicts_are_reported(tmp_path):
     dataset = open_dataset(DataSettings(dataset="d"))
     train, test = ({name[2:].split("-")[0] for name in part.ids} for part in (dataset.train, dataset.test))
     assert not train & test and min(len(train), len(test)) > 10
+    tuning = select(TrainSettings(dataset="d", validation_fraction=0.5))
+    assert set.isdisjoint(
+        *({name[2:].split("-")[0] for name in part.ids} for part in (tuning.train, tuning.validation))
+    )
     assert result["conflicting_labels"] == [["a/0-large.png", "b/0-small.jpg"]]
 
 

@@ -97,6 +97,13 @@ def test_another_source_or_a_users_folder_is_never_overwritten(folder, tmp_path)
     assert len(list(folder.glob("*/*.png"))) == 36
 
 
+def test_only_baking_replaces_a_dataset_by_another_size(folder):
+    api.bake_images(DataSettings(source=folder))
+    with pytest.raises(UserError, match="another --image_size"):
+        api.train(TrainSettings(dataset="shapes", image_size=8))
+    assert api.bake_images(DataSettings(dataset="shapes", image_size=8))["resize"]["height"] == 8
+
+
 def test_an_edited_label_file_is_noticed(folder, tmp_path):
     (tmp_path / "mine.csv").write_text("id,label\ncat/0.png,dog\n")
     api.make_labels(LabelSettings(source=folder, import_csv="mine.csv"))

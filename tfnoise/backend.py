@@ -30,4 +30,5 @@ with _silenced_stderr():
 
     tf.config.list_physical_devices()  # complains about CUDA on machines without it
 
+tf.config.experimental.enable_tensor_float_32_execution(False)  # or float32 would have 10 bits on newer GPUs
 tf.get_logger().setLevel("ERROR")

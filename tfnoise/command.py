@@ -2,19 +2,22 @@
 
 import dataclasses
 import errno
+import io
 import json
 import pkgutil
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from absl import flags
 
 from tfnoise.errors import UserError
-from tfnoise.settings import Settings
+from tfnoise.settings import Settings, absolute
+from tfnoise.tables import read_text
 
 S = TypeVar("S", bound=Settings)
 Result = dict[str, Any]
@@ -57,6 +60,8 @@ class Command(Generic[S]):
             sys.exit(f"tfnoise {self.name}: {error}. {remedy}, then run the command again.")
         except KeyboardInterrupt:
             sys.exit(f"tfnoise {self.name}: interrupted. The same command carries on.")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a redirected CSV in its local code page
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(json.dumps(result) if as_json else self.describe(result))
 
     def parse(self, arguments: Sequence[str]) -> tuple[S, bool]:
@@ -65,8 +70,8 @@ class Command(Generic[S]):
         flags.DEFINE_boolean("json", False, _COMMON_HELP["json"], flag_values=values)
         for field, kind in self._flags():
             _DEFINERS[kind](field.name, field.default, field.metadata["help"], flag_values=values)
-        positional = values([self.name, *arguments])[1:]
-        given = {field.name: values[field.name].value for field, _ in self._flags()}
+        positional = values([self.name, *_with_flag_files(arguments)])[1:]
+        given: dict[str, Any] = {field.name: values[field.name].value for field, _ in self._flags()}
         if hasattr(self.settings, _POSITIONAL):
             given[_POSITIONAL] = tuple(positional)
         elif positional:
@@ -95,3 +100,20 @@ class Command(Generic[S]):
             for field in dataclasses.fields(self.settings)
             if field.name != _POSITIONAL
         ]
+
+
+def _with_flag_files(arguments: Sequence[str], above: tuple[Path, ...] = ()) -> Iterator[str]:
+    """absl would read these in the locale's encoding, which on Windows garbles the paths in a run's `flags.txt`."""
+    words = iter(arguments)
+    for word in words:
+        flag, _, name = word.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            yield word
+            continue
+        path = absolute(name or next(words, ""))
+        if path in above:
+            raise UserError(f"The flag file {path} includes itself.")
+        lines = (line.strip() for line in read_text(path).splitlines())
+        yield from _with_flag_files(
+            [line for line in lines if line and not line.startswith(("#", "//"))], (*above, path)
+        )

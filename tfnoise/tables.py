@@ -84,11 +84,11 @@ def read_rows(
 
 def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a table.")
+        raise UserError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB for a text file.")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from error
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8 ('CSV UTF-8' in Excel).") from error
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

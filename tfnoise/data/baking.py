@@ -24,6 +24,7 @@ from tfnoise.storage import checksum, fingerprint, staged, write_json
 
 LABELS_FOLDER = "labels"
 _SIZE_SAMPLE = 256
+_LARGE_GROUP = 0.02  # of all images
 _LARGE_PIXELS = 200 * 200
 
 
@@ -89,8 +90,9 @@ def _write_shards(source: Source, options: BakeOptions, folder: Path, scratch: P
         "split_by_content": we_split,
         "skipped": dict(skipped),
         "ignored": dict(sorted(source.ignored.items())),
-        "conflicting_labels": census.copies_that_differ_in("label"),
-        "in_both_splits": census.copies_that_differ_in("split"),
+        "copies": census.copies(),
+        "conflicting_labels": census.copies(differing_in="label"),
+        "in_both_splits": census.copies(differing_in="split"),
         "notes": source.notes,
     }
 
@@ -130,6 +132,12 @@ def _readable(
 
 def _remarks(manifest: dict[str, Any]) -> Iterator[str]:
     yield from manifest["notes"]
+    largest: list[str] = max(manifest["copies"], key=len, default=[])
+    if manifest["split_by_content"] and len(largest) > max(10, _LARGE_GROUP * sum(manifest["splits"].values())):
+        yield (
+            f"{len(largest)} images look like copies of {largest[0]}, so all are on one side of the split. "
+            "If they are different pictures, make train and test folders yourself."
+        )
     if manifest["ignored"]:
         yield f"Ignored files: {listed((f'{count} {kind}' for kind, count in manifest['ignored'].items()), 20)}."
     for image, problem in manifest["skipped"].items():

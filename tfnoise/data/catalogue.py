@@ -1,6 +1,8 @@
 """Finds the dataset that settings name in the data folder, and bakes it if it is missing or out of date."""
 
 import dataclasses
+import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -53,26 +55,32 @@ def _open(settings: DataSettings, rebake: bool) -> Dataset:
             f"There is no dataset {folder.name} in {folder.parent} (it has: {listed(baked, 20) or 'none'}). "
             "Give --source to bake it."
         )
-    with locked(folder):
-        old = Dataset(folder) if (folder / MANIFEST).exists() else None
-        if old is None and folder.exists() and any(folder.iterdir()):
-            raise UserError(f"{folder} exists and is not a baked dataset. Choose another --dataset or --data_dir.")
-        options = _options(settings, old, rebake)
-        if old is not None:
-            origin = _origin_of(old, origin)
-            reason = _reason_to_bake_again(old, origin, options, rebake)
-            if reason is None:
-                old.verify()
-                return old
-            if origin is None:
-                raise UserError(f"Dataset {old.name} {reason}, and its source is gone. Give --source to bake it again.")
-            say(f"Baking {old.name} again: it {reason}.")
-        assert origin is not None
-        bake(origin, options, folder)
-        dataset = Dataset(folder)
+    with nullcontext() if folder.exists() and not os.access(folder.parent, os.W_OK) else locked(folder):
+        dataset, is_new = _up_to_date(folder, origin, settings, rebake)
+    if not (is_new or rebake):  # outside the lock, so that many jobs can check at once
+        dataset.verify()
     if settings.test_fraction is not None and not dataset.manifest["split_by_content"]:
         say("The source has its own test split, so --test_fraction does not apply.")
     return dataset
+
+
+def _up_to_date(folder: Path, origin: Located | None, settings: DataSettings, rebake: bool) -> tuple[Dataset, bool]:
+    """The dataset in `folder`, and whether it had to be baked."""
+    old = Dataset(folder) if (folder / MANIFEST).exists() else None
+    if old is None and folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} exists and is not a baked dataset. Choose another --dataset or --data_dir.")
+    options = _options(settings, old, rebake)
+    if old is not None:
+        origin = _origin_of(old, origin)
+        reason = _reason_to_bake_again(old, origin, options, rebake)
+        if reason is None:
+            return old, False
+        if origin is None:
+            raise UserError(f"Dataset {old.name} {reason}, and its source is gone. Give --source to bake it again.")
+        say(f"Baking {old.name} again: it {reason}.")
+    assert origin is not None
+    bake(origin, options, folder)
+    return Dataset(folder), True
 
 
 def _locate(source: str) -> Located:
@@ -133,13 +141,18 @@ def _options(settings: DataSettings, old: Dataset | None, rebake: bool) -> BakeO
 
 def _reason_to_bake_again(old: Dataset, origin: Located | None, options: BakeOptions, rebake: bool) -> str | None:
     before = BakeOptions(**old.manifest["options"])
+    other_size = options.image_size and (options.image_size,) * 2 != (old.rule.height, old.rule.width)
+    other_split = (options.test_fraction, options.split_seed) != (before.test_fraction, before.split_seed)
+    if other_size or (other_split and old.manifest["split_by_content"]):
+        reason = "was baked at another --image_size" if other_size else "was split by another --test_fraction or --seed"
+        if rebake:
+            return reason
+        raise UserError(
+            f"Dataset {old.name} {reason}, and runs may depend on it. Leave that flag out, give --source with a new "
+            "--dataset name, or replace the dataset with `tfnoise images`."
+        )
     if origin and origin.stamp != old.manifest["source"]["stamp"]:
         return "is older than a change to its source"
-    if options.image_size and (options.image_size,) * 2 != (old.rule.height, old.rule.width):
-        return "was baked at another --image_size"
-    split_differs = (options.test_fraction, options.split_seed) != (before.test_fraction, before.split_seed)
-    if split_differs and old.manifest["split_by_content"]:
-        return "was split with another --test_fraction or --seed"
     if rebake and (damaged := old.damaged_files()):
         return f"has damaged files ({listed(damaged)})"
     return None

@@ -87,8 +87,8 @@ def _own_array(settings: CodebookSettings, classes: int) -> np.ndarray:
 def _make(selection: Selection, settings: CodebookSettings) -> np.ndarray:
     classes, train = selection.dataset.classes, selection.train
     if settings.target in SPEECH_TARGETS:
-        labels = speech.speech_labels(classes, absolute(settings.speech_dir) if settings.speech_dir else None)
-        return speech.shuffled(labels, settings.seed) if settings.target == "Shuffle" else labels
+        spoken = speech.speech_labels(classes, absolute(settings.speech_dir) if settings.speech_dir else None)
+        return speech.shuffled(spoken, settings.seed) if settings.target == "Shuffle" else spoken
     if settings.target not in IMAGE_TARGETS:
         return _own_array(settings, len(classes))
     target = IMAGE_TARGETS[settings.target]
@@ -119,7 +119,7 @@ def _class_images(examples: Examples, target: Target, seed: int) -> codebooks.Cl
         mean = float(mean_image.mean())
         deviation = max(0.0, mean_square - mean**2) ** 0.5
     if target.base == "sample":
-        chosen = examples[uniform_by_key(examples.ids, seed, "codebook").argmin(keepdims=True)]
+        chosen = examples[uniform_by_key(examples.ids, seed, "codebook").argsort()[:1]]
         base = codebooks.in_colour_space(chosen.pixels(), target)[0]
     else:
         base = mean_image if target.base == "mean" else np.full(target.shape, _FLAT_GREY)

@@ -40,7 +40,9 @@ class Examples:
         return len(self.ids)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Examples":
-        columns = {name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        columns: dict[str, Any] = {
+            name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
         return dataclasses.replace(self, **columns)
 
     def sample(self, most: int, seed: int) -> "Examples":
@@ -61,7 +63,7 @@ class Examples:
         """[N, H, W, 3] uint8 by a model's `rule`, or the dataset's own, without augmentation."""
         rule = rule or self.rule
         if self.rule.is_photo:
-            images = [Image.open(io.BytesIO(stored)) for stored in self.stored()]
+            images: list[Image.Image] = [Image.open(io.BytesIO(stored)) for stored in self.stored()]
         else:
             raw = np.frombuffer(b"".join(self.stored()), np.uint8).reshape(-1, self.rule.height, self.rule.width, 3)
             if rule == self.rule:

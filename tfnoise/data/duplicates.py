@@ -7,6 +7,7 @@ _SIDE = 12
 SIGNATURE_BYTES = _SIDE * _SIDE + 3
 # Copies differ by resampling and compression alone: by a few grey levels, and by little against their contrast.
 _LEVELS, _SHARE_OF_CONTRAST, _COLOUR_LEVELS = 0.75, 0.07, 4
+_WORST_CELL = 3  # times as much; one small defect tells two views of a scene apart
 _NEIGHBOURS = 4
 
 
@@ -34,6 +35,8 @@ def group_copies(signatures: np.ndarray) -> np.ndarray:
     for start in range(0, len(left), 50_000):
         part = slice(start, start + 50_000)
         one, other = grey[left[part]].astype(np.float32), grey[right[part]].astype(np.float32)
-        same[part] &= (one - other).std(axis=1) <= _LEVELS + _SHARE_OF_CONTRAST * one.std(axis=1)
+        allowed, difference = _LEVELS + _SHARE_OF_CONTRAST * one.std(axis=1), one - other
+        worst = np.abs(difference - difference.mean(axis=1, keepdims=True)).max(axis=1)
+        same[part] &= (difference.std(axis=1) <= allowed) & (worst <= _WORST_CELL * allowed)
     links = coo_array((np.ones(same.sum(), bool), (left[same], right[same])), shape=(len(grey),) * 2)
     return connected_components(links, directed=False)[1][inverse]

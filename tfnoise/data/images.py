@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is checked instead
@@ -18,6 +18,9 @@ EXTENSIONS = frozenset(
     f".{extension}" for extension in "avif bmp gif heic heif jfif jpe jpeg jpg pgm png ppm tif tiff webp".split()
 )
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "HEIF", "AVIF", "PPM")
+_TURNS = dict(
+    enumerate("FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split(), start=2)
+)  # by EXIF orientation; Pillow's `exif_transpose` also rewrites the metadata, and fails where that is odd
 _BACKGROUND = "white"
 _LARGEST_THUMBNAIL = 96
 _PHOTO_SIDE, _PHOTO_CROP = 224, 0.875
@@ -103,10 +106,11 @@ def view(image: Image.Image, rule: ResizeRule) -> Image.Image:
         side = round(max(rule.cover) * _DRAFT_MARGIN)
         image.draft(None, (side, side))
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
     except Exception as error:  # each decoder has its own ways to fail
         raise BadImage(f"damaged or cut off ({error})") from error
     profile = image.info.get("icc_profile")
+    if turn := _TURNS.get(_orientation(image)):
+        image = image.transpose(Image.Transpose[turn])
     image = _eight_bit(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA"))
@@ -119,8 +123,15 @@ def view(image: Image.Image, rule: ResizeRule) -> Image.Image:
 
 def is_plain_jpeg(image: Image.Image) -> bool:
     """Whether any JPEG decoder shows this opened file as `view` does."""
-    upright = image.format == "JPEG" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    upright = image.format == "JPEG" and _orientation(image) not in _TURNS
     return upright and image.mode in ("RGB", "L") and not image.info.get("icc_profile")
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # viewers show a picture with damaged metadata as it is
+        return 1
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

@@ -23,7 +23,11 @@ def import_labels(dataset: Dataset, path: Path, column: str | None) -> LabelSet:
     table = read_table(
         path,
         {"id": ("id", *PATH_HEADINGS, "image_id"), "label": (column,) if column else ("decision", *LABEL_HEADINGS)},
-        {"clean": ("clean",), "given": ("given",), "annotator": ("annotator",)},
+        {
+            "clean": ("clean",),
+            "given": ("given",) if column and column.casefold() != "decision" else ("given", "label"),
+            "annotator": ("annotator",),
+        },
     )
     ids = np.concatenate([dataset.train.ids, dataset.test.ids])
     rows = _rows_of(table, ids, dataset.name)

@@ -43,6 +43,10 @@ def select(settings: CodebookSettings) -> Selection:
         draws = uniform_by_key(train.ids, settings.seed, "validation")
         held = stratified_share(draws, train.clean, settings.validation_fraction, at_least=0)
         held &= ~stratified_share(-draws, train.clean, 0)  # each class keeps an image to train on
+        rows = {image: row for row, image in enumerate(train.ids)}
+        for copies in dataset.manifest["copies"]:  # these stay together, on the side of the first
+            together = [rows[image] for image in copies if image in rows]
+            held[together] = held[together[:1]].any()
     train, validation = train[~held], train[held]
     if settings.train_fraction < 1:
         draws = uniform_by_key(train.ids, settings.seed, "train fraction")

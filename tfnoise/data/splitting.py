@@ -33,15 +33,15 @@ class Census:
             self._groups = group_copies(rows) if len(rows) else np.zeros(0, np.int64)
         return self._groups
 
-    def copies_that_differ_in(self, field: str) -> list[list[str]]:
-        """The ids of each picture whose copies have more than one `label`, or `split`."""
+    def copies(self, differing_in: str = "id") -> list[list[str]]:
+        """The ids of each picture whose copies have more than one `id`, `label` or `split`."""
         copies: dict[int, list[Encoded]] = {}
         for row in np.flatnonzero(np.bincount(self.groups)[self.groups] > 1):
             copies.setdefault(self.groups[row], []).append(self.seen[row])
         return sorted(
             [example.id for example in group]
             for group in copies.values()
-            if len({getattr(example, field) for example in group}) > 1
+            if len({getattr(example, differing_in) for example in group}) > 1
         )
 
 
@@ -61,7 +61,7 @@ def _choose_test(census: Census, fraction: float, seed: int) -> np.ndarray:
     """Each picture draws its split from the bytes of its largest copy, so names and other files have no say."""
     groups, labels = census.groups, np.array([example.label for example in census.seen], np.int64)
     draws = uniform_by_key((example.content_hash for example in census.seen), seed, "split")
-    largest_first = np.lexsort((draws, [-example.original_pixels for example in census.seen], groups))
+    largest_first = np.lexsort((draws, -np.array([example.original_pixels for example in census.seen]), groups))
     draws = draws[largest_first[np.unique(groups[largest_first], return_index=True)[1]]][groups]
     is_test = draws < fraction
     for label in np.setdiff1d(labels, labels[~is_test]):  # every class needs a training image

@@ -52,7 +52,7 @@ def resized(base: np.ndarray, target: Target) -> np.ndarray:
         Image.fromarray(plane).resize(target.shape[1::-1], Image.Resampling.BILINEAR)
         for plane in np.moveaxis(base.astype(np.float32), -1, 0)
     ]
-    return np.stack(planes, axis=-1).round().clip(0, 255).astype(np.uint8)
+    return np.stack([np.asarray(plane) for plane in planes], axis=-1).round().clip(0, 255).astype(np.uint8)
 
 
 def cipher(seed: int) -> Cipher[modes.CBC]:

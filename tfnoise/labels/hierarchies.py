@@ -53,7 +53,8 @@ class Hierarchy:
         hops: dict[str | None, int] = {node: 0}
         queue = [node]
         for current in queue:
-            for parent in self.parents.get(current) or [None]:
+            above: Sequence[str | None] = self.parents.get(current, [])
+            for parent in above or [None]:
                 if parent not in hops:
                     hops[parent] = hops[current] + 1
                     queue += [parent] if parent is not None else []

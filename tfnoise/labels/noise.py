@@ -76,7 +76,7 @@ def corrupt(ids: Sequence[str] | np.ndarray, labels: np.ndarray, matrix: np.ndar
     """
     flipped = np.flatnonzero(uniform_by_key(ids, seed, "flip") < 1 - matrix.diagonal()[labels])
     flipped = flipped[np.argsort(labels[flipped], kind="stable")]
-    draws = uniform_by_key((ids[row] for row in flipped), seed, "destination")
+    draws = uniform_by_key((ids[row] for row in flipped.tolist()), seed, "destination")
     noisy = labels.copy()
     for label, start, count in zip(*np.unique(labels[flipped], return_index=True, return_counts=True), strict=True):
         chances = np.cumsum(np.where(np.arange(len(matrix)) == label, 0, matrix[label]))

@@ -20,6 +20,7 @@ RATE, BANDS, FRAMES = 22_050, 64, 64
 _TOP_HERTZ, _HOP, _WINDOW, _FLOOR_DB = 8000, 256, 1024, -80
 _SILENCE = 0.01  # of the peak
 _MAX_SECONDS = 30
+_WORDS_A_MINUTE = "85"  # so slow that one word fills the 64 frames, as in Chen's labels
 
 
 def speech_labels(classes: Sequence[str], recordings: Path | None) -> np.ndarray:
@@ -90,7 +91,9 @@ def _speak(name: str, path: Path) -> None:
     text = readable(name).replace("_", " ").replace("/", " ")
     # The name goes in by standard input, where it cannot be taken for an option.
     spoken = subprocess.run(
-        [program, "-b", "1", "-w", str(path), "--stdin"], input=f"{text}\n".encode(), capture_output=True
+        [program, "-b", "1", "-s", _WORDS_A_MINUTE, "-w", str(path), "--stdin"],
+        input=f"{text}\n".encode(),
+        capture_output=True,
     )
     if spoken.returncode or not path.exists():
         raise UserError(f"espeak-ng could not speak {name!r}: {spoken.stderr.decode(errors='replace').strip()}")

@@ -38,7 +38,8 @@ def load_run(folder: Path) -> Classifier:
     """Needs neither the dataset nor the codebook's record: the run keeps all that it depends on."""
     if not (folder / WEIGHTS).exists():
         raise UserError(
-            f"The run in {folder} is not finished. Resume it with: tfnoise train --flagfile={folder / FLAGS}"
+            f"The run in {folder} is not finished. Resume it with: "
+            f"tfnoise train --flagfile={folder / FLAGS} --run_dir={folder}"
         )
     return Classifier.from_weights(
         Blueprint.from_json(read_json(folder / DESCRIPTION)), read_weights(folder / WEIGHTS)[0]

@@ -46,7 +46,8 @@ def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
 
 def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
     scorer = Scorer(model.scores, model.rule)
-    predictions, bad = [], {}
+    predictions = []
+    bad: dict[str, str] = {}
     with ThreadPoolExecutor(joblib.cpu_count()) as pool, bar("Classifying", len(files)) as progress:
         for start in range(0, len(files), scorer.batch_size):
             batch = files[start : start + scorer.batch_size]

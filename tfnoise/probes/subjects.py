@@ -11,13 +11,19 @@ from tfnoise.errors import UserError, listed
 from tfnoise.labels.hierarchies import readable
 from tfnoise.labels.names import ClassIndex
 from tfnoise.models.loading import Model
+from tfnoise.progress import say
 from tfnoise.settings import ModelSettings
 
 
 def dataset_for(model: Model, settings: ModelSettings) -> Dataset:
     """The dataset that the settings name, or else a run's own, provided that it is still what the run saw."""
     if settings.source or settings.dataset:
-        return open_dataset(settings)
+        # With a baked dataset, --image_size is about the model alone.
+        dataset = open_dataset(settings if settings.source else dataclasses.replace(settings, image_size=None))
+        seen = model.run["dataset"] if model.run else {}
+        if seen.get("source") == dataset.manifest["source"]["location"] and seen["fingerprint"] != dataset.fingerprint:
+            say("Warning: the run saw this source differently split or sized, so it may have trained on these images.")
+        return dataset
     if model.run is None:
         raise UserError("This model has no dataset of its own. Give image files, or --source or --dataset to score on.")
     own: dict[str, Any] = model.run["dataset"]

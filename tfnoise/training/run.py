@@ -31,6 +31,7 @@ from tfnoise.training.warm_up import warm_up_decoder
 _ADAPTING_PIXELS = 1000 * 32 * 32
 _FEW_PHOTOS = 10_000
 _MEMORISATION_IMAGES = 2000
+_UNSHARED = "The workers see different states of the run. --run_dir must be a folder that they all share."
 
 
 def train(settings: TrainSettings) -> dict[str, Any]:
@@ -40,10 +41,13 @@ def train(settings: TrainSettings) -> dict[str, Any]:
     codebook = None if settings.target == "Category" else open_codebook(selection, settings)
     plan = make_plan(settings, len(selection.train), selection.dataset.rule, devices.replicas)
     folder = RunFolder(settings, selection, codebook, plan)
-    with locked(folder.path) if devices.is_chief else contextlib.nullcontext():
+    _agree(
+        devices, int(folder.fingerprint[:8], 16), "The workers differ in their flags or their data. Give all the same."
+    )
+    with locked(folder.path / runs.DESCRIPTION) if devices.is_chief else contextlib.nullcontext():
         folder.check()
         metrics = folder.finished_metrics()
-        _agree(devices, metrics is not None)
+        _agree(devices, metrics is not None, _UNSHARED)
         if metrics is not None:
             say(f"The run in {folder.path} is already finished.")
             return metrics | {"resumed_from_step": metrics["steps"], "run_dir": str(folder.path)}
@@ -74,7 +78,7 @@ def _train(
     stepper = Stepper(classifier, plan, devices, settings.seed)
     progress = folder.restore(stepper)
     resumed_from = progress.step
-    _agree(devices, resumed_from)
+    _agree(devices, resumed_from, _UNSHARED)
     if resumed_from:
         say(f"Resuming from step {resumed_from}.")
     else:
@@ -155,11 +159,10 @@ def _final_scores(
     return scores | {"memorised": curves.get("wrong_labels/memorised")}
 
 
-def _agree(devices: Devices, value: int) -> None:
-    """Workers that saw different checkpoints would train different models without a sign."""
-    values = devices.sum_over_workers(np.eye(devices.workers)[devices.worker] * value)
-    if np.ptp(values):
-        raise UserError("The workers see different states of the run. --run_dir must be a folder that they all share.")
+def _agree(devices: Devices, value: int, complaint: str) -> None:
+    """Workers that started from different states would train different models without a sign."""
+    if np.ptp(devices.sum_over_workers(np.eye(devices.workers)[devices.worker] * value)):
+        raise UserError(complaint)
 
 
 def _announce(settings: TrainSettings, selection: Selection, plan: Plan, devices: Devices, folder: RunFolder) -> None:

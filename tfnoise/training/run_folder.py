@@ -48,7 +48,7 @@ class RunFolder:
         dataset = selection.dataset
         self.blueprint = Blueprint(settings.model, tuple(dataset.classes), dataset.rule)
         # With the recipe's defaults written out, the run resumes unchanged under a release with other defaults.
-        self.flags = dataclasses.asdict(settings) | {
+        self.flags: dict[str, Any] = dataclasses.asdict(settings) | {
             "dataset": dataset.name,
             "data_dir": str(settings.data_folder),
             "recipe": plan.recipe_name,
@@ -61,18 +61,24 @@ class RunFolder:
             del files["target"]
         files = {name: path for name, path in files.items() if path.exists()}
         self.flags |= {name: str(path) for name, path in files.items()}
-        self._identity = {
+        self._identity: dict[str, Any] = {
             "flags": {name: value for name, value in self.flags.items() if name not in (*_FREE_FLAGS, *files)},
             "dataset": dataset.fingerprint,
             "labels": selection.fingerprint,
             "codebook": None if codebook is None else fingerprint(codebook.tobytes().hex()),
         }
+        self.fingerprint = fingerprint(self._identity)
         labels = selection.label_set.name if selection.label_set else None
         words = dataset.name, settings.model, Path(settings.target).stem, labels
-        name = f"{slug('-'.join(filter(None, words)))}-{fingerprint(self._identity)[:6]}"
+        name = f"{slug('-'.join(filter(None, words)))}-{self.fingerprint[:6]}"
         self.path = absolute(settings.run_dir or Path("runs") / name)
         self.flags["run_dir"] = str(self.path)
-        self._dataset = {"name": dataset.name, "data_dir": self.flags["data_dir"], "fingerprint": dataset.fingerprint}
+        self._dataset = {
+            "name": dataset.name,
+            "data_dir": self.flags["data_dir"],
+            "fingerprint": dataset.fingerprint,
+            "source": dataset.manifest["source"]["location"],
+        }
 
     def check(self) -> None:
         """Refuses a folder that holds anything but this same run."""

@@ -80,7 +80,7 @@ def _stamp(files: list[str | Path], source: Path) -> str:
     """A digest of names, sizes and times, which moving the whole source leaves as it is."""
     base = str(source if source.is_dir() else source.parent)
     digest = hashlib.sha256()
-    for file in map(os.fspath, files):
+    for file in map(str, files):
         try:
             status = os.stat(file)  # noqa: PTH116 - a Path for each of a million files doubles the time
             state = f"{status.st_size} {status.st_mtime_ns}"

@@ -31,7 +31,7 @@ def unpack(archive: Path, folder: Path) -> None:
     try:
         if archive.suffix.lower() == ".zip":
             with _open_zip(archive) as packed:
-                files = [info for info in packed.infolist() if not info.is_dir()]
+                files = [info for info in packed.infolist() if not info.filename.endswith(("/", "\\"))]
                 members = [
                     _Member(info.filename, info.file_size, functools.partial(packed.open, info)) for info in files
                 ]

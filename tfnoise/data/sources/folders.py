@@ -2,8 +2,8 @@
 
 import dataclasses
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,24 +12,23 @@ from tfnoise.data.sources.entries import Entry, Source, listed_source
 from tfnoise.errors import UserError, listed
 from tfnoise.labels.names import ClassIndex, composed
 
-SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-}
+_SPLIT_NAME = re.compile(
+    r"(seg_)?((?P<train>train(ing)?)|(?P<val>val(id(ation)?)?|dev|eval)|(?P<test>test(ing)?))([ _-]?(set|data|images))?"
+)
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
 class Listed(NamedTuple):
     id: str
     label: str
-    split: str | None  # a value of SPLIT_NAMES
+    split: str | None  # as `split_named` gives it
     path: str
+
+
+def split_named(name: str) -> str | None:
+    """`train`, `val` or `test`, for the many ways in which people write those."""
+    match = _SPLIT_NAME.fullmatch(name.casefold())
+    return next(split for split, text in match.groupdict().items() if text) if match else None
 
 
 def is_junk(name: str) -> bool:
@@ -43,7 +42,7 @@ def children(folder: Path) -> list[Path]:
 def innermost(folder: Path) -> Path:
     """Looks through the wrapper folders that unpacking leaves around a dataset."""
     while len(inside := children(folder)) == 1 and inside[0].is_dir() and not inside[0].is_symlink():
-        if inside[0].name.casefold() in SPLIT_NAMES:
+        if split_named(inside[0].name):
             break
         folder = inside[0]
     return folder
@@ -84,12 +83,17 @@ def read_class_folders(root: Path) -> Source:
     if not paths:
         raise UserError(f"{root} holds no images. Expected a folder for each class, such as {root / 'cat' / '1.jpg'}.")
     depth = _wrapper_depth(paths)
-    has_splits = _has_split_folders([path.split("/")[depth:] for path in paths])
+    below = [path.split("/")[depth:] for path in paths]
+    has_splits = _has_split_folders(below)
+    if not has_splits:
+        _refuse_unknown_splits(below)
     items, strays = [], []
     for path in paths:
         name = image_id(path)
         parts = name.split("/")[depth:]
-        split = SPLIT_NAMES.get(parts.pop(0).casefold()) if has_splits else None
+        split = split_named(parts.pop(0)) if has_splits else None
+        if split and len(parts) > 2 and split_named(parts[0]) == split and parts[0] == name.split("/")[depth]:
+            parts.pop(0)  # unpacking train.zip gives train/train/
         if len(parts) < 2 or (has_splits and not split):
             strays.append(name)
         else:
@@ -109,7 +113,9 @@ def from_listing(items: list[Listed], *tables: Path) -> Source:
     """Settles the splits, and gives all of them one map from class name to index."""
     present = {item.split for item in items}
     held_out = "test" if "test" in present else "val" if "val" in present else None
-    splits = {"train": "train", held_out: "test"} if held_out else {"train": None, None: None}
+    splits: dict[str | None, str | None] = (
+        {"train": "train", held_out: "test"} if held_out else {"train": None, None: None}
+    )
     classes = sorted({item.label for item in items if item.split in ("train", None)})
     index = ClassIndex(classes)
     entries, unknown = [], set()
@@ -135,15 +141,29 @@ def _wrapper_depth(paths: list[str]) -> int:
     """How many leading folders all images share, short of a split folder or the class folder."""
     first, last = paths[0].split("/"), paths[-1].split("/")
     depth, deepest = 0, min(path.count("/") for path in paths) - 1
-    while depth < deepest and first[depth] == last[depth] and first[depth].casefold() not in SPLIT_NAMES:
+    while depth < deepest and first[depth] == last[depth] and not split_named(first[depth]):
         depth += 1
     return depth
 
 
-def _has_split_folders(paths: Iterable[list[str]]) -> bool:
+def _has_split_folders(paths: list[list[str]]) -> bool:
     """`train` can be a class too, as in CIFAR-100; a split is a `train` with class folders in it."""
-    tops = {(SPLIT_NAMES.get(parts[0].casefold()), len(parts) > 2) for parts in paths if len(parts) > 1}
+    tops = {(split_named(top), nested) for top, nested in {(one[0], len(one) > 2) for one in paths if len(one) > 1}}
     kinds = {split for split, _ in tops}
     if "train" in kinds and kinds & {"val", "test"} and ("train", True) not in tops and None not in kinds:
         raise UserError("The train folder has no class folders. Add them, or give a CSV file of paths and labels.")
     return ("train", True) in tops and (None not in kinds or bool(kinds & {"val", "test"}))
+
+
+def _refuse_unknown_splits(paths: list[list[str]]) -> None:
+    """Two or three folders with the same folders in each may be splits, or classes with subdivisions."""
+    inside: dict[str, set[str | None]] = {}
+    for parts in paths:
+        if len(parts) > 1:
+            inside.setdefault(parts[0], set()).add(parts[1] if len(parts) > 2 else None)
+    shared = set.intersection(*inside.values()) if len(inside) in (2, 3) else set()
+    if len(shared) > 1 and None not in shared:
+        raise UserError(
+            f"Both {listed(inside)} and the folders in each ({listed(sorted(map(str, shared)))}) could be the classes. "
+            "Arrange them as train/CLASS and test/CLASS, or give a CSV file of paths and labels as --source."
+        )

@@ -5,7 +5,7 @@ import posixpath
 from pathlib import Path, PureWindowsPath
 
 from tfnoise.data.sources.entries import Source
-from tfnoise.data.sources.folders import SPLIT_NAMES, Listed, children, from_listing, image_id
+from tfnoise.data.sources.folders import Listed, children, find_images, from_listing, image_id, split_named
 from tfnoise.errors import UserError, listed
 from tfnoise.labels.names import composed, folded
 from tfnoise.tables import MissingHeader, Table, read_table
@@ -13,6 +13,7 @@ from tfnoise.tables import MissingHeader, Table, read_table
 PATH_HEADINGS = ("path", "filepath", "image_path", "filename", "file", "image", "image_name")
 LABEL_HEADINGS = ("label", "class", "category", "class_name", "labels")
 EXTENSIONS = (".csv", ".tsv")
+_MOST_OMITTED = 0.1  # a table that leaves out more may be a list of corrections rather than the labels
 
 
 def read_image_table(path: Path) -> Source:
@@ -31,11 +32,22 @@ def read_tables_in(folder: Path) -> Source | None:
     # Output of `predict` has a path and a class too, but guesses are not labels.
     tables = [table for table in tables if "confidence" not in table.columns]
     names = listed(table.path.name for table in tables)
-    if len(tables) > 1 and not all(table.path.stem.casefold() in SPLIT_NAMES for table in tables):
+    if len(tables) > 1 and not all(split_named(table.path.stem) for table in tables):
         raise UserError(f"{folder} has several tables of images: {names}. Give the right one as --source.")
-    if not tables:
+    if all(split_named(table.path.stem) in ("val", "test") for table in tables):
         return None
     source = _source(tables)
+    labelled = set(map(str, source.files))
+    omitted = [
+        path
+        for path in find_images(folder)[0]
+        if split_named(path.partition("/")[0]) not in ("val", "test") and str(folder / path) not in labelled
+    ]
+    if len(omitted) > _MOST_OMITTED * len(labelled):
+        raise UserError(
+            f"{names} in {folder} leaves out {len(omitted)} of its images, such as {omitted[0]}. To use only what it "
+            "lists, give that file as --source. To take the labels from the folders' names, move it elsewhere."
+        )
     source.notes.append(f"The labels come from {names}.")
     return source
 
@@ -56,11 +68,11 @@ def _source(tables: list[Table]) -> Source:
         ):
             if not written or not label:
                 raise table.error(row, f"no {'label' if written else 'path'}. Fill it in or delete the row.")
-            if split.casefold() not in SPLIT_NAMES:
+            if not split_named(split):
                 raise table.error(row, f"the split is {split!r}, but must be train, val or test.")
             relative = _locate(written, table.path.parent)
             path = os.path.normpath(f"{table.path.parent}/{relative}") if _is_relative(relative) else relative
-            item = Listed(image_id(relative), composed(label), SPLIT_NAMES[split.casefold()], path)
+            item = Listed(image_id(relative), composed(label), split_named(split), path)
             if items.setdefault(item.id, item) != item:
                 raise table.error(row, f"{written} is listed before with another label or split. Keep one row.")
             spellings.setdefault(folded(label), set()).add(item.label)

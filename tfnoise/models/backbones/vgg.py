@@ -40,9 +40,14 @@ def _blocks(random: Random, batch_norm: bool) -> dict[str, Layer]:
             ]
             channels, index = filters, index + 2 + batch_norm
         # Pooling and ReLU commute, and this way round ReLU has a quarter of the work.
-        blocks[f"block{number}"] = Chain(*steps[:-1], halve, tf.nn.relu)
+        blocks[f"block{number}"] = Chain(*steps[:-1], halve if batch_norm else _halve_as_torchvision, tf.nn.relu)
         index += 1
     return blocks
+
+
+def _halve_as_torchvision(maps: tf.Tensor) -> tf.Tensor:
+    """Drops an odd last row and column, unless that would leave nothing."""
+    return tf.nn.max_pool2d(maps, 2, 2, "VALID") if min(maps.shape[1:3]) > 1 else halve(maps)
 
 
 def _flatten(maps: tf.Tensor) -> tf.Tensor:
