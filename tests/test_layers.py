@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import picture
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,7 @@ from tfnoise.data.images import ResizeRule
 from tfnoise.labels.targets import SHAPES
 from tfnoise.models import convolution, layers
 from tfnoise.models.backbones import NETWORKS
+from tfnoise.models.backbones.fast import Whitening
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.heads import OneHotHead, TensorHead
 from tfnoise.models.scoring import fit_scale, softmax
@@ -134,6 +136,19 @@ def test_losses_and_scores_follow_their_definitions():
         tf.one_hot(labels, 5), logits, from_logits=True, label_smoothing=0.2
     )
     assert_close([OneHotHead(np.random.default_rng(0), 4, 5).loss(logits, labels, 0.2)], [expected])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_whitening_is_the_same_in_training_and_scoring_precision(channels):
+    images = np.stack(
+        [picture(seed, (32, 32)).convert("L" if channels == 1 else "RGB").convert("RGB") for seed in range(20)]
+    )
+    images = (images / 64 - 2).astype(np.float32)  # exact in bfloat16
+    whitening = Whitening()
+    whitening.adapt(images)
+    exact = whitening(tf.constant(images)).numpy()
+    assert_close([whitening(tf.cast(images, tf.bfloat16))], [exact], 0.005)
+    assert exact.std(axis=(0, 1, 2)).min() > 0.01
 
 
 def test_calibration_recovers_a_known_scale():

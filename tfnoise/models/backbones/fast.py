@@ -8,7 +8,7 @@ from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, fan_in_
 
 _WIDTHS, _PATCH = (32, 128, 192), 2
 _LARGEST_SIDE = 64
-_EIGENVALUE_FLOOR = 5e-4
+_EIGENVALUE_FLOOR, _NO_VARIANCE = 5e-4, 1e-6
 
 
 class Whitening(Layer):
@@ -24,7 +24,13 @@ class Whitening(Layer):
         patches = windows.transpose(0, 1, 2, 4, 5, 3).reshape(-1, self.filters // 2).astype(np.float64)
         variances, axes = np.linalg.eigh(patches.T @ patches / len(patches))
         axes /= np.sqrt(variances + _EIGENVALUE_FLOOR)
-        self.kernel.assign(np.hstack([axes, -axes]).reshape(self.kernel.shape))
+        # Grey images leave most axes without variance. Those would only magnify rounding, so they mix the others.
+        is_dead = variances < _NO_VARIANCE
+        mixes = np.random.default_rng(0).normal(size=(np.sum(~is_dead), np.sum(is_dead)))
+        axes[:, is_dead] = axes[:, ~is_dead] @ mixes / max(1, len(mixes)) ** 0.5
+        # Large weights nearly cancel here, so rounding them changes the result. All precisions get the rounded ones.
+        kernel = tf.cast(np.hstack([axes, -axes]).reshape(self.kernel.shape), tf.bfloat16)
+        self.kernel.assign(tf.cast(kernel, tf.float32))
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(tf.nn.conv2d(_shrink(images), like(self.kernel, images), 1, "SAME"))
