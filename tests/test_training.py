@@ -213,6 +213,13 @@ def test_precision_follows_the_hardware(monkeypatch):
     assert devices.cpu_precision() == "float32"
 
 
+def test_sgd_adds_the_decay_to_the_gradient_before_momentum():
+    weight, velocity = tf.Variable([2.0]), tf.Variable([0.0])
+    for _ in range(2):
+        optimizers.SGD(momentum=0.9, decay=0.5).apply(weight, tf.constant([1.0]), [velocity], 0.1, 1.0)
+    assert weight.numpy() == pytest.approx(1.8 - 0.1 * (0.9 * 2 + 1 + 0.5 * 1.8))
+
+
 @pytest.mark.parametrize("shape", [(3, 3, 8, 16), (4, 30)])
 def test_muon_takes_the_newton_schulz_step_and_keeps_the_norm(shape):
     random, rule = np.random.default_rng(0), optimizers.Muon()

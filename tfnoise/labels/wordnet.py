@@ -13,12 +13,12 @@ from tfnoise.labels.names import ClassIndex
 
 Synset = Any  # NLTK has no type annotations
 
-# What can be photographed, by WordNet's own division of its nouns. Rarer senses and people are less likely.
+# How likely a sense is to be pictured, by WordNet's own division of its nouns. Tuned on ImageNet's class names.
 _PRIOR = {
-    "noun.animal": 0.0,
+    "noun.animal": 0.1,
     "noun.artifact": 0.0,
     "noun.plant": 0.0,
-    "noun.food": 0.0,
+    "noun.food": 0.1,
     "noun.object": 0.0,
     "noun.Tops": -0.1,
     "noun.body": -0.2,
@@ -27,7 +27,7 @@ _PRIOR = {
     "noun.substance": -0.25,
     "noun.location": -0.3,
 }
-_PRIOR_OTHERWISE, _PRIOR_FOR_A_NAMED_THING, _PRIOR_PER_LOG_RANK = -0.5, -0.5, -0.12
+_PRIOR_OTHERWISE, _PRIOR_FOR_A_NAMED_THING, _PRIOR_PER_LOG_RANK = -0.5, -0.5, -0.06
 _NEIGHBOURS, _ROUNDS = 3, 3
 
 
@@ -97,20 +97,24 @@ def choose_senses(classes: Sequence[str], chosen: Mapping[str, str]) -> dict[str
         )
     lineages = {synset: with_ancestors(synset) for senses in options for synset in senses}
     priors = [np.array([_prior(synset, rank) for rank, synset in enumerate(senses)]) for senses in options]
-    picks = [senses[prior.argmax()] for senses, prior in zip(options, priors, strict=True)]
+    # At first each class may still mean any of its senses; an early guess would draw the others after it.
+    open_senses = list(options)
 
     def fit(synset: Synset, place: int) -> float:
         """The mean share of ancestors in common with the nearest few other classes."""
         mine = lineages[synset]
-        others = (lineages[pick] for other, pick in enumerate(picks) if other != place and pick != synset)
-        shares = sorted(2 * len(mine & theirs) / (len(mine) + len(theirs)) for theirs in others)
+        shares = sorted(
+            max(2 * len(mine & lineages[one]) / (len(mine) + len(lineages[one])) * (one != synset) for one in senses)
+            for other, senses in enumerate(open_senses)
+            if other != place
+        )
         return float(np.mean(shares[-_NEIGHBOURS:] or [0]))
 
     for _ in range(_ROUNDS):
         for place, senses in enumerate(options):
             if len(senses) > 1:
-                picks[place] = senses[(priors[place] + [fit(synset, place) for synset in senses]).argmax()]
-    return dict(zip(classes, picks, strict=True))
+                open_senses[place] = [senses[(priors[place] + [fit(synset, place) for synset in senses]).argmax()]]
+    return {name: senses[0] for name, senses in zip(classes, open_senses, strict=True)}
 
 
 def candidate_senses(wordnet: Any, name: str) -> list[Synset]:

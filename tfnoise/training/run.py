@@ -175,7 +175,8 @@ def _announce(settings: TrainSettings, selection: Selection, plan: Plan, devices
         f"Run folder: {folder.path}"
     )
     if label_set:
-        say(f"Label set {label_set.name}: {label_set.realised_rate:.1%} of its labels differ from the dataset's.")
+        changed = selection.train.labels != selection.train.clean
+        say(f"Label set {label_set.name} changes {changed.sum():,} training labels ({changed.mean():.1%}).")
     if dataset.rule.is_photo and len(selection.train) < _FEW_PHOTOS:
         say(
             f"{len(selection.train):,} photos are few to learn from scratch. Expect far better from transfer "
