@@ -93,6 +93,7 @@ class Batches:
             image = tf.slice(whole, [window[0], window[1], 0], [window[2], window[3], 3])
         image = tf.cond(mirrored, lambda: tf.reverse(image, [1]), lambda: image)
         if self.augmentation.resized_crop:
+            image = tf.cast(image, tf.float32)  # the resize is vectorised only for float input
             image = tf.cast(tf.image.resize(image, [rule.height, rule.width]) + 0.5, tf.uint8)
         return tf.ensure_shape(image, [rule.height, rule.width, 3]), label
 

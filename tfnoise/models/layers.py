@@ -67,9 +67,15 @@ def he_normal(random: Random, size: int, channels: int, filters: int) -> np.ndar
 
 
 class Dense(Layer):
-    def __init__(self, name: str, random: Random, inputs: int, outputs: int) -> None:
+    def __init__(self, name: str, random: Random, inputs: int, outputs: int, deviation: float | None = None) -> None:
         super().__init__()
-        self.kernel = self.new_weight(f"{name}.weight", fan_in_uniform(random, (inputs, outputs), inputs))
+        shape = (inputs, outputs)
+        kernel = (
+            random.standard_normal(shape, np.float32) * deviation
+            if deviation
+            else fan_in_uniform(random, shape, inputs)
+        )
+        self.kernel = self.new_weight(f"{name}.weight", kernel)
         self.bias = self.new_weight(f"{name}.bias", np.zeros(outputs))
 
     def call(self, values: tf.Tensor) -> tf.Tensor:

@@ -39,6 +39,8 @@ def _fast_rule(name: str, axes: int) -> Rule:
     """Muon for the backbone's kernels. A decoder is warmed up before training, so it needs little change."""
     if name.startswith("head.deconv") and axes > 1:
         return Muon(0.03)
+    if name.startswith("classifier."):  # VGG's dense layers, which are too large to orthogonalise
+        return Adam(0.002)
     if name.startswith("head.output"):
         return Adam(0.03)
     return Muon() if axes > 1 and not name.startswith("head.") else Adam(0.1)

@@ -49,5 +49,5 @@ def open_content(content: str | FileRange | bytes) -> BinaryIO:
 
 def listed_source(classes: list[str], entries: list[Entry], *tables: Path) -> Source:
     """A source of image files, named by the `tables` if there are any."""
-    files = [*tables, *(entry.content for entry in entries if isinstance(entry.content, str))]
+    files: list[str | Path] = [*tables, *(entry.content for entry in entries if isinstance(entry.content, str))]
     return Source(classes, entries, len(entries), files)

@@ -26,7 +26,7 @@ class Whitening(Layer):
         axes /= np.sqrt(variances + _EIGENVALUE_FLOOR)
         # Grey images leave most axes without variance. Those would only magnify rounding, so they mix the others.
         is_dead = variances < _NO_VARIANCE
-        mixes = np.random.default_rng(0).normal(size=(np.sum(~is_dead), np.sum(is_dead)))
+        mixes = np.random.default_rng(0).normal(size=(int(np.sum(~is_dead)), int(np.sum(is_dead))))
         axes[:, is_dead] = axes[:, ~is_dead] @ mixes / max(1, len(mixes)) ** 0.5
         # Large weights nearly cancel here, so rounding them changes the result. All precisions get the rounded ones.
         kernel = tf.cast(np.hstack([axes, -axes]).reshape(self.kernel.shape), tf.bfloat16)

@@ -17,10 +17,10 @@ def vgg19(random: Random) -> Backbone:
 def vgg19_imagenet(random: Random) -> Backbone:
     readout = Chain(
         _flatten,
-        Dense("classifier.0", random, 512 * _POOLED_SIDE**2, _DENSE_WIDTH),
+        Dense("classifier.0", random, 512 * _POOLED_SIDE**2, _DENSE_WIDTH, deviation=0.01),
         tf.nn.relu,
         Dropout(0.5, stream=1),
-        Dense("classifier.3", random, _DENSE_WIDTH, _DENSE_WIDTH),
+        Dense("classifier.3", random, _DENSE_WIDTH, _DENSE_WIDTH, deviation=0.01),
         tf.nn.relu,
         Dropout(0.5, stream=2),
     )
