@@ -12,7 +12,7 @@ from tfnoise.data.sources.entries import Entry, Source
 from tfnoise.errors import UserError, choose
 
 PREFIX = "tfds:"
-_TIMEOUT_SECONDS = 8
+_TIMEOUT_SECONDS = (5, 15)  # to connect, and for any silence after that
 
 
 def read_tfds(name: str) -> Source:
@@ -95,7 +95,7 @@ def _impatient() -> Iterator[None]:
     for noisy in ("absl", "urllib3"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
     with (
-        mock.patch.object(downloader, "MAX_RETRIES", 1),
+        mock.patch.object(downloader, "MAX_RETRIES", 0),
         mock.patch.object(
             downloader,
             "_open_with_requests",
