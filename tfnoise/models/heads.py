@@ -105,7 +105,7 @@ class TensorHead(Head):
         return tf.nn.depth_to_space(tf.cast(values, tf.float32), 4)
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
-        return smooth_l1(outputs - tf.gather(self.codebook.value, labels))
+        return _smooth_l1(outputs - tf.gather(self.codebook.value, labels))
 
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
         """Minus the squared distance to each label, less a term common to all classes, over the labels' spread.
@@ -124,7 +124,7 @@ class TensorHead(Head):
         return int(np.prod(self.codebook.shape[1:]))
 
 
-def smooth_l1(errors: tf.Tensor) -> tf.Tensor:
+def _smooth_l1(errors: tf.Tensor) -> tf.Tensor:
     """The mean for each example, with β = 1. Holding `slope` fixed gives the exact gradient in one multiplication."""
     slope = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
     return tf.reduce_mean(slope * (errors - 0.5 * slope), axis=[1, 2, 3])

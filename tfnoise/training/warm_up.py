@@ -7,7 +7,7 @@ over ten points. Learning to draw the labels needs no images, and takes seconds.
 import numpy as np
 
 from tfnoise.backend import tf
-from tfnoise.models.heads import TensorHead, smooth_l1
+from tfnoise.models.heads import TensorHead
 from tfnoise.models.layers import training_pass
 from tfnoise.training.optimizers import Adam, Muon, Rule
 
@@ -35,7 +35,7 @@ def warm_up_decoder(head: TensorHead, seed: int) -> None:
     def update(pairs: tf.Tensor, shares: tf.Tensor, inputs: tf.Tensor, step: tf.Tensor) -> None:
         targets = tf.reduce_sum(tf.gather(pupil.codebook.value, pairs) * shares[..., None, None, None], axis=1)
         with tf.GradientTape() as tape, training_pass(tf.zeros([2], tf.int64)):
-            loss = tf.reduce_mean(smooth_l1(pupil.decode(inputs) - targets))
+            loss = tf.reduce_mean(tf.square(pupil.decode(inputs) - targets))  # Smooth L1 stalls on labels of 0 to 255
         for variable, gradient, rule, state in zip(
             variables, tape.gradient(loss, variables), rules, states, strict=True
         ):
