@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import workloads
-from timing import Timing, hardware, interleaved, own_process, print_table
+from timing import Timing, alone, hardware, interleaved, print_table
 from workloads import Case
 
 from tfnoise.__main__ import APPS
@@ -24,7 +24,6 @@ CONTENDERS: dict[str, Callable[[Case], workloads.Step]] = {
     "compiled": partial(workloads.pytorch, tuned=True, compiled=True),
 }
 _PRODUCT_SIDE = 2048
-_AIRBENCH_IMAGES = 8 * 50_000
 
 
 def main() -> None:
@@ -32,7 +31,7 @@ def main() -> None:
     parser.add_argument("--thumbnails", required=True, help="a source of 32 px images, such as CIFAR-10")
     parser.add_argument("--photos", required=True, help="a source of photos, for the ImageNet networks")
     for name, choices in (
-        ("models", (*MODELS, "airbench")),
+        ("models", (*MODELS, "airbench", "head")),
         ("heads", ("one-hot", "tensor")),
         ("modes", ("training", "inference")),
         ("peers", tuple(CONTENDERS)[1:]),
@@ -41,14 +40,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
-    with own_process() as process:
-        thumbnails, photos, precision = process.submit(_set_up, options.thumbnails, options.photos).result()
+    thumbnails, photos, precision = alone(_set_up, options.thumbnails, options.photos)
     products = {kind: partial(workloads.matrix_product, kind, _PRODUCT_SIDE) for kind in {"float32", precision}}
     limits = {kind: 2 * _PRODUCT_SIDE**3 / timing.seconds for kind, timing in interleaved(products, 2).items()}
     print(hardware())
     print("Matrix product:", ", ".join(f"{limit / 1e9:.0f} GFLOP/s in {kind}" for kind, limit in limits.items()), "\n")
     print_table(["Network", "Head", "Mode", "Ours, images/s", "Of the limit", *options.peers], [])
-    models = [model for model in options.models if model != "airbench"]
+    models = [model for model in options.models if model in MODELS]
     for model, head, mode in itertools.product(models, options.heads, options.modes):
         case = Case(
             model, head == "tensor", mode == "inference", photos if model in workloads.PHOTO_MODELS else thumbnails
@@ -56,8 +54,7 @@ def main() -> None:
         timings = interleaved(
             {name: partial(CONTENDERS[name], case) for name in ("ours", *options.peers)}, options.rounds
         )
-        with own_process() as process:
-            flops = process.submit(workloads.flops_per_image, case).result()
+        flops = alone(workloads.flops_per_image, case)
         ours = timings.pop("ours")
         share = flops * case.batch / ours.seconds / limits["float32" if case.inference else precision]
         peers = (f"{_speed(case, peer)}: **{peer.seconds / ours.seconds:.2f}×**" for peer in timings.values())
@@ -68,8 +65,12 @@ def main() -> None:
         seconds = min(timing.seconds for timing in interleaved(tuned, options.rounds).values())
         print(
             f"\nairbench in tuned PyTorch: {case.batch / seconds:.0f} images/s, "
-            f"so T = {_AIRBENCH_IMAGES / case.batch * seconds:.0f} s"
+            f"so T = {workloads.AIRBENCH_IMAGES / case.batch * seconds:.0f} s"
         )
+    if "head" in options.models:
+        heads = interleaved({"ours": workloads.our_head, "keras": workloads.keras_head}, options.rounds)
+        mine, stock = (1e6 * timing.seconds / workloads.HEAD_BATCH for timing in heads.values())
+        print(f"\nThe tensor head in training: {mine:.0f} µs an image; stock Keras {stock:.0f}: {stock / mine:.2f}×")
     print()
     print_table(
         ["Command", "--help", "A mistake in a flag"],

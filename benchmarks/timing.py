@@ -10,12 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cpuinfo
 import psutil
 
-_SECONDS_PER_TURN, _WARM_UP_STEPS = 1.0, 2
+T = TypeVar("T")
+Contenders = Mapping[str, Callable[[], Callable[[], object]]]
+_SECONDS_PER_TURN = 1.0
 _step: Callable[[], object]
 
 
@@ -36,24 +38,39 @@ def own_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def interleaved(contenders: Mapping[str, Callable[[], Callable[[], object]]], rounds: int) -> dict[str, Timing]:
+def alone(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """Calls it in a new process, as TensorFlow and PyTorch do not share one well."""
+    with own_process() as process:
+        return process.submit(function, *arguments, **options).result()
+
+
+class Turns(ExitStack):
     """Each contender is a picklable function that sets up, and returns the step to time."""
-    with ExitStack() as stack:
-        processes = {name: stack.enter_context(own_process()) for name in contenders}
-        watched = {name: psutil.Process(process.submit(os.getpid).result()) for name, process in processes.items()}
-        for ready in [processes[name].submit(_prepare, prepare) for name, prepare in contenders.items()]:
+
+    def __init__(self, contenders: Contenders, warm_up_steps: int = 2) -> None:
+        super().__init__()
+        self._processes = {name: self.enter_context(own_process()) for name in contenders}
+        self._watched = {name: psutil.Process(one.submit(os.getpid).result()) for name, one in self._processes.items()}
+        for ready in [self._processes[name].submit(_prepare, one, warm_up_steps) for name, one in contenders.items()]:
             ready.result()
-        turns: dict[str, list[Timing]] = {name: [] for name in contenders}
+
+    def timings(self, rounds: int) -> dict[str, Timing]:
+        turns: dict[str, list[Timing]] = {name: [] for name in self._processes}
         for _ in range(rounds):
-            for name, process in processes.items():
+            for name, process in self._processes.items():
                 time.sleep(0.3)  # lets the last contender's threads stop spinning
                 turn = process.submit(_turn)
-                megabytes = _most_resident(watched[name], turn.done)
+                megabytes = _most_resident(self._watched[name], turn.done)
                 turns[name].append(Timing(turn.result(), megabytes))
-    return {
-        name: Timing(statistics.median(turn.seconds for turn in mine), max(turn.megabytes for turn in mine))
-        for name, mine in turns.items()
-    }
+        return {
+            name: Timing(statistics.median(turn.seconds for turn in mine), max(turn.megabytes for turn in mine))
+            for name, mine in turns.items()
+        }
+
+
+def interleaved(contenders: Contenders, rounds: int, warm_up_steps: int = 2) -> dict[str, Timing]:
+    with Turns(contenders, warm_up_steps) as turns:
+        return turns.timings(rounds)
 
 
 def time_command(arguments: Sequence[object]) -> Timing:
@@ -80,10 +97,10 @@ def _most_resident(process: psutil.Process, is_done: Callable[[], bool]) -> floa
     return most / 2**20
 
 
-def _prepare(prepare: Callable[[], Callable[[], object]]) -> None:
+def _prepare(prepare: Callable[[], Callable[[], object]], warm_up_steps: int) -> None:
     global _step
     _step = prepare()
-    for _ in range(_WARM_UP_STEPS):
+    for _ in range(warm_up_steps):
         _step()
 
 

@@ -59,9 +59,10 @@ def _without_head(name: str, head: str) -> tuple[nn.Module, int]:
     return model, width
 
 
-def _whitened(widths: tuple[int, ...], activation: Callable[[], nn.Module]) -> tuple[nn.Module, int]:
+def _whitened(widths: tuple[int, ...], activation: Callable[[], nn.Module], padding: str) -> tuple[nn.Module, int]:
     channels = 24
-    layers = {"whitening": nn.Conv2d(3, channels, 2, bias=False).requires_grad_(False), "act": activation()}
+    whitening = nn.Conv2d(3, channels, 2, padding=padding, bias=False).requires_grad_(False)
+    layers = {"whitening": whitening, "act": activation()}
     for number, width in enumerate(widths, start=1):
         steps: dict[str, nn.Module] = {}
         for index in (1, 2):
@@ -74,8 +75,8 @@ def _whitened(widths: tuple[int, ...], activation: Callable[[], nn.Module]) -> t
 
 
 BACKBONES: dict[str, Callable[[], tuple[nn.Module, int]]] = {
-    "fast": lambda: _whitened((32, 128, 192), nn.ReLU),
-    "airbench": lambda: _whitened((64, 256, 256), nn.GELU),
+    "fast": lambda: _whitened((32, 128, 192), nn.ReLU, "same"),
+    "airbench": lambda: _whitened((64, 256, 256), nn.GELU, "valid"),
     "vgg19": _vgg19,
     "resnet20": lambda: _small_resnet(3),
     "resnet110": lambda: _small_resnet(18),

@@ -1,6 +1,7 @@
 """What each contender does in one timed step. Frameworks are imported inside, as each has a process to itself."""
 
 import itertools
+import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ import numpy as np
 Step = Callable[[], object]
 LABEL_SHAPE = (64, 64, 1)
 PHOTO_MODELS = ("resnet50", "densenet121", "vgg19_imagenet")
+AIRBENCH_IMAGES = 8 * 50_000
+HEAD_BATCH, _HEAD_WIDTH = 128, 512
 _LEARNING_RATE = 0.01
 
 
@@ -47,7 +50,7 @@ def ours(case: Case) -> Step:
     from tfnoise.models.export import export
     from tfnoise.settings import TrainSettings
     from tfnoise.training.devices import choose_devices
-    from tfnoise.training.recipes import make_plan
+    from tfnoise.training.recipes import make_plan, recipe_for
     from tfnoise.training.step import Stepper
 
     dataset, devices = case.open(), choose_devices()
@@ -61,7 +64,9 @@ def ours(case: Case) -> Step:
             served, images = tf.saved_model.load(f"{folder}/model"), tf.constant(case.one_batch()[0])
         return lambda: served.serve(images).numpy()
     settings = TrainSettings(model=case.model, batch_size=case.batch, learning_rate=_LEARNING_RATE)
-    plan = make_plan(settings, len(dataset.train), dataset.rule, devices.replicas)
+    plan = make_plan(
+        settings, recipe_for(case.model), case.model, len(dataset.train), math.prod(blueprint.seen), devices.replicas
+    )
     stepper, steps = Stepper(classifier, plan, devices, 0), itertools.count()
     batches = Batches(dataset.train, plan.batch_size, plan.recipe.augmentation, True, 0)
     stream = iter(devices.distribute(batches, range(10**9)))
@@ -117,6 +122,54 @@ def plain_keras(case: Case) -> Step:
     model.compile(keras.optimizers.SGD(_LEARNING_RATE, momentum=0.9), loss)
     targets = case.codebook()[labels] if case.tensor_head else labels
     return lambda: model.train_on_batch(images, targets)
+
+
+def _head_inputs() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    random = np.random.default_rng(0)
+    codebook = random.uniform(-1, 1, (10, *LABEL_SHAPE)).astype(np.float32)
+    return random.random((HEAD_BATCH, _HEAD_WIDTH), np.float32), random.integers(10, size=HEAD_BATCH), codebook
+
+
+def _gradient_step(head: Any, loss: Callable[[Any], Any], features: np.ndarray) -> Step:
+    from tfnoise.backend import tf
+
+    @tf.function
+    def step(inputs: tf.Tensor) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            value = tf.reduce_mean(loss(inputs))
+        return tape.gradient(value, [inputs, *(weight.value for weight in head.trainable_weights)])
+
+    return lambda: step(features)
+
+
+def our_head() -> Step:
+    """The tensor head alone, in the arithmetic that training uses."""
+    from tfnoise.backend import tf
+    from tfnoise.models.heads import TensorHead
+    from tfnoise.models.layers import training_pass
+    from tfnoise.training.devices import cpu_precision
+
+    features, labels, codebook = _head_inputs()
+    head = TensorHead(np.random.default_rng(0), _HEAD_WIDTH, codebook)
+
+    def loss(inputs: tf.Tensor) -> tf.Tensor:
+        with training_pass(tf.zeros([2], tf.int64)):
+            return head.loss(head(inputs, dtype=tf.as_dtype(cpu_precision())), labels)
+
+    return _gradient_step(head, loss, features)
+
+
+def keras_head() -> Step:
+    from tfnoise.backend import keras  # isort: skip
+    from keras_networks import decoder
+
+    features, labels, codebook = _head_inputs()
+    inputs = keras.Input([_HEAD_WIDTH])
+    head = keras.Model(inputs, decoder(inputs))
+    return _gradient_step(
+        head, lambda batch: keras.losses.huber(codebook[labels], head(batch, training=True)), features
+    )
 
 
 def flops_per_image(case: Case) -> int:

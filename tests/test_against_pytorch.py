@@ -17,7 +17,7 @@ from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.models.scoring import Scorer
 from tfnoise.training.devices import choose_devices
-from tfnoise.training.recipes import make_plan
+from tfnoise.training.recipes import make_plan, recipe_for
 from tfnoise.training.step import Stepper
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torchvision"), reason="torchvision is not installed")
@@ -47,7 +47,7 @@ def errors_after_three_steps(model, recipe, side, label_shape, passes, rate, smo
         model=model, recipe=recipe, epochs=3, batch_size=size, micro_batch=8, learning_rate=rate
     )
     rule, devices = ResizeRule(side, side), choose_devices("float32")
-    plan = make_plan(settings, size, rule, 1)
+    plan = make_plan(settings, recipe_for(model, settings.recipe), model, size, rule.height * rule.width, 1)
     rates = [rate * share for share in {"cifar": (1, 1, 0.1), "imagenet": (1, 0.1, 0.01)}[recipe]]
     theirs = in_pytorch("steps", model=model, rates=rates, passes=passes, smooth=smooth)
     before, single, double = (ours_from(theirs, prefix) for prefix in ("before/", "float32/", "float64/"))

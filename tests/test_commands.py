@@ -7,7 +7,7 @@ import sys
 import pytest
 from helpers import ROOT, result_of, start
 
-from tfnoise import settings
+from tfnoise import probe_settings, settings
 from tfnoise.__main__ import APPS
 
 
@@ -47,6 +47,17 @@ def test_help_lists_own_flags_without_loading_tensorflow(name):
         ("labels", [], "Give one of"),
         ("targets", [], "needs no codebook"),
         ("predict", ["a.png"], "Give --model_dir"),
+        ("attack", ["--model_dir=run", "--epsilon=2/255,8"], "Did you mean 8/255"),
+        ("attack", ["--model_dir=run", "--epsilon=1/0"], "as in 0.01,8/255"),
+        ("attack", ["--model_dir=run", "--loss=own"], "goes with --attack"),
+        ("cca", ["--model_dir=run"], "Give --reference"),
+        ("transfer", ["--mode=frozen"], "features, full, scratch"),
+        ("study", ["--shard=3/2"], "I at most N"),
+        ("study", ["--epochs=1,two"], "one is 'two'"),
+        ("study", ["--noise_rate=0.2,0.4"], "goes with --noise"),
+        ("study", ["--probe=attack --epsilon=8"], "Did you mean 8/255"),
+        ("study", ["--also=--targets=Speech"], "Did you mean target"),
+        ("report", [], "Name a study"),
     ],
 )
 def test_mistakes_exit_with_cause_and_remedy(name, arguments, message):
@@ -76,20 +87,29 @@ def test_a_flag_file_from_notepad(tmp_path):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.flags")), ids=lambda path: path.stem)
 def test_every_config_parses(path):
-    parsed, _ = command("train").parse([f"--flagfile={path}"])
-    assert parsed.source and parsed.recipe
+    name = next((name for name in ("study", "attack", "transfer") if name in path.stem), "train")
+    parsed, _ = command(name).parse([f"--flagfile={path}", *(["--model_dir=run"] if name == "attack" else [])])
+    assert {"train": "source", "study": "grid", "attack": "epsilon", "transfer": "epochs"}[name] in {
+        field for field, value in vars(parsed).items() if value
+    }
 
 
 def test_the_names_in_settings_are_those_of_the_tables():
     from tfnoise.labels.noise_models import NOISE_MODELS
     from tfnoise.models.backbones import NETWORKS
-    from tfnoise.training.recipes import RECIPES
+    from tfnoise.probes.attacks.methods import METHODS
+    from tfnoise.probes.attacks.norms import NORMS
+    from tfnoise.probes.similarity.metrics import METRICS
+    from tfnoise.training.recipes import RECIPES, TRANSFER_RECIPES
 
     assert (
         tuple(NETWORKS),
         tuple(RECIPES),
         tuple(NOISE_MODELS),
     ) == (settings.MODELS, settings.RECIPES, settings.NOISES)
+    assert tuple(TRANSFER_RECIPES) == settings.MODES
+    assert ((*METHODS, "gap"), tuple(NORMS)) == (probe_settings.ATTACKS, probe_settings.NORMS)
+    assert tuple(METRICS) == probe_settings.METRICS
 
 
 def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):

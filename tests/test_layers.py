@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from tfnoise.backend import keras, tf
 from tfnoise.data.images import ResizeRule
+from tfnoise.labels.confidence import fit_scale, softmax
 from tfnoise.labels.targets import SHAPES
 from tfnoise.models import convolution, layers
 from tfnoise.models.backbones import NETWORKS
 from tfnoise.models.backbones.fast import Whitening
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.heads import OneHotHead, TensorHead
-from tfnoise.models.scoring import fit_scale, softmax
 
 SEED = tf.zeros([2], tf.int64)
 
@@ -185,3 +185,15 @@ def test_networks_have_the_published_size_named_blocks_and_take_any_image(model)
         outputs = classifier.activations(tf.ones([1, height, width, 3]))
         assert {"block1", "block2"} < outputs.keys() and outputs["features"].shape == (1, classifier.backbone.width)
         assert np.isfinite(outputs["features"]).all()
+
+
+@pytest.mark.parametrize("codebook", [None, normal(0, 3, 64, 64, 1).numpy()], ids=["one-hot", "tensor"])
+def test_fixed_weights_give_the_same_scores_and_gradients(codebook):
+    classifier, images = (
+        Classifier(Blueprint("resnet20", tuple("abc"), ResizeRule(16, 16)), codebook),
+        normal(1, 2, 16, 16, 3),
+    )
+    with convolution.fixed_weights():
+        fixed = tf.function(lambda batch: with_gradients(classifier, batch)).get_concrete_function(images)
+    assert not any(op.type == "Rsqrt" for op in fixed.graph.get_operations())
+    assert_close(fixed(images), with_gradients(classifier, images), 1e-3)

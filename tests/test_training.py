@@ -12,11 +12,10 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tfnoise import api
 from tfnoise.api import TrainSettings, UserError
 from tfnoise.backend import tf
-from tfnoise.data.images import ResizeRule
 from tfnoise.models.runs import read_weights
 from tfnoise.train import COMMAND
 from tfnoise.training import devices, optimizers
-from tfnoise.training.recipes import make_plan
+from tfnoise.training.recipes import make_plan, recipe_for
 
 HEADS = ["Category", "Crypt_Gs2"]
 STANDALONE = """
@@ -175,12 +174,13 @@ def test_statistics_after_a_short_run_are_those_of_the_final_weights(finished_ru
 
 
 def plan(images=50_000, side=32, replicas=1, **settings):
-    return make_plan(TrainSettings(**settings), images, ResizeRule.square(side), replicas)
+    given = TrainSettings(**settings)
+    return make_plan(given, recipe_for(given.model, given.recipe), given.model, images, side**2, replicas)
 
 
 def test_the_papers_recipes():
     cifar = plan(model="vgg19")
-    assert (cifar.recipe_name, cifar.batch_size, cifar.passes, cifar.steps) == ("cifar", 128, 1, 117_188)
+    assert (cifar.recipe.name, cifar.batch_size, cifar.passes, cifar.steps) == ("cifar", 128, 1, 117_188)
     assert [cifar.rate(int(epoch * 50_000 / 128)) for epoch in (149, 151, 224, 226)] == pytest.approx(
         [0.1, 0.01, 0.01, 0.001]
     )
@@ -231,3 +231,14 @@ def test_muon_takes_the_newton_schulz_step_and_keeps_the_norm(shape):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
     moved = before - 0.1 * np.linalg.norm(before) / len(values) ** 0.5 * (left * values @ right).reshape(shape)
     np.testing.assert_allclose(weight, moved * np.linalg.norm(before) / np.linalg.norm(moved), atol=1e-4)
+
+
+def test_accurate_exports_the_wider_mirrored_model_that_it_scored(tmp_path):
+    source = write_classes(tmp_path / "large", size=(28, 28))
+    metrics = api.train(TrainSettings(source=source, recipe="accurate", steps=6, precision="float32", run_dir="run"))
+    assert metrics["test_time_flips"] and metrics["steps"] == 6
+    assert weights_of("run")["block3.conv2.weight"].shape == (3, 3, 256, 256)
+    test, served = api.open_dataset(api.DataSettings(source=source)).test, tf.saved_model.load("run/saved_model")
+    images = test.pixels() / np.float32(255)
+    np.testing.assert_allclose(served.serve(images), served.serve(images[:, :, ::-1]), rtol=1e-4, atol=1e-4)
+    assert np.mean(served.serve(images).numpy().argmax(axis=1) == test.labels) == metrics["test_accuracy"]

@@ -9,6 +9,12 @@ from tfnoise.errors import UserError, choose
 APPS = {
     "train": "tfnoise.train",
     "predict": "tfnoise.predict",
+    "transfer": "tfnoise.transfer",
+    "attack": "tfnoise.attack",
+    "cca": "tfnoise.cca",
+    "audit": "tfnoise.audit",
+    "study": "tfnoise.study",
+    "report": "tfnoise.report",
     "images": "data_prep.images",
     "labels": "data_prep.labels",
     "targets": "data_prep.targets",

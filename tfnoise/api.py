@@ -4,8 +4,12 @@ from tfnoise.data.catalogue import bake_images, bake_subset, open_dataset
 from tfnoise.data.codebooks import make_targets
 from tfnoise.data.labelling import make_hierarchy, make_labels
 from tfnoise.errors import UserError
-from tfnoise.models.loading import load_model
+from tfnoise.models.loading import Model, load_model
+from tfnoise.probe_settings import AttackSettings, AuditSettings, SimilaritySettings
+from tfnoise.probes.attacks.evaluation import attack
+from tfnoise.probes.audit.auditing import audit
 from tfnoise.probes.prediction import predict
+from tfnoise.probes.similarity.comparison import cca
 from tfnoise.settings import (
     DataSettings,
     HierarchySettings,
@@ -15,26 +19,44 @@ from tfnoise.settings import (
     SubsetSettings,
     TargetSettings,
     TrainSettings,
+    TransferSettings,
 )
+from tfnoise.studies.report import report
+from tfnoise.studies.running import study
+from tfnoise.study_settings import ReportSettings, StudySettings
 from tfnoise.training.run import train
+from tfnoise.training.transfer import transfer
 
 __all__ = [
+    "AttackSettings",
+    "AuditSettings",
     "DataSettings",
     "HierarchySettings",
     "LabelSettings",
+    "Model",
     "ModelSettings",
     "PredictSettings",
+    "ReportSettings",
+    "SimilaritySettings",
+    "StudySettings",
     "SubsetSettings",
     "TargetSettings",
     "TrainSettings",
+    "TransferSettings",
     "UserError",
+    "attack",
+    "audit",
     "bake_images",
     "bake_subset",
+    "cca",
     "load_model",
     "make_hierarchy",
     "make_labels",
     "make_targets",
     "open_dataset",
     "predict",
+    "report",
+    "study",
     "train",
+    "transfer",
 ]

@@ -8,7 +8,7 @@ import pkgutil
 import sys
 import textwrap
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -27,6 +27,7 @@ _DEFINERS: dict[type, Callable[..., object]] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
+    tuple: flags.DEFINE_multi_string,  # a flag that may be repeated
 }
 _POSITIONAL = "paths"
 _COMMON_HELP = {
@@ -63,6 +64,11 @@ class Command(Generic[S]):
         if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a redirected CSV in its local code page
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(json.dumps(result) if as_json else self.describe(result))
+        if result.get("failed"):
+            sys.exit(
+                f"tfnoise {self.name}: these failed, and the same command tries them again:\n"
+                + "\n".join(result["failed"])
+            )
 
     def parse(self, arguments: Sequence[str]) -> tuple[S, bool]:
         """The settings, and whether JSON was asked for."""
@@ -70,7 +76,7 @@ class Command(Generic[S]):
         flags.DEFINE_boolean("json", False, _COMMON_HELP["json"], flag_values=values)
         for field, kind in self._flags():
             _DEFINERS[kind](field.name, field.default, field.metadata["help"], flag_values=values)
-        positional = values([self.name, *_with_flag_files(arguments)])[1:]
+        positional = values([self.name, *with_flag_files(arguments)])[1:]
         given: dict[str, Any] = {field.name: values[field.name].value for field, _ in self._flags()}
         if hasattr(self.settings, _POSITIONAL):
             given[_POSITIONAL] = tuple(positional)
@@ -84,9 +90,10 @@ class Command(Generic[S]):
             text = field.metadata["help"]
             if field.metadata["choices"]:
                 text += f" One of: {', '.join(field.metadata['choices'])}."
-            if field.default is not None:
+            if field.default not in (None, ()):
                 text += f" Default: {field.default}."
-            entries[f"[no]{field.name}" if kind is bool else f"{field.name}={kind.__name__.upper()}"] = text
+            value = "STR" if kind is tuple else kind.__name__.upper()
+            entries[f"[no]{field.name}" if kind is bool else f"{field.name}={value}"] = text
         files = " [FILE_OR_FOLDER ...]" if hasattr(self.settings, _POSITIONAL) else ""
         lines = [f"Usage: tfnoise {self.name} [FLAGS]{files}", "", self.summary, ""]
         for flag, text in (entries | _COMMON_HELP).items():
@@ -94,15 +101,33 @@ class Command(Generic[S]):
         return "\n".join(lines)
 
     def _flags(self) -> list[tuple[dataclasses.Field[Any], type]]:
-        """Each setting that is a flag, with its type less any `| None`."""
-        return [
-            (field, typing.cast(type, (typing.get_args(field.type) or [field.type])[0]))
-            for field in dataclasses.fields(self.settings)
-            if field.name != _POSITIONAL
-        ]
+        """Each setting that is a flag, with its type."""
+        return [(field, flag_type(field)) for field in dataclasses.fields(self.settings) if field.name != _POSITIONAL]
 
 
-def _with_flag_files(arguments: Sequence[str], above: tuple[Path, ...] = ()) -> Iterator[str]:
+def flag_type(field: dataclasses.Field[Any]) -> type:
+    """A setting's type less any `| None`."""
+    if typing.get_origin(field.type) is tuple:
+        return tuple
+    return typing.cast(type, (typing.get_args(field.type) or [field.type])[0])
+
+
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """The words that give these settings."""
+    return [
+        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
+        for name, value in values.items()
+        if value is not None
+    ]
+
+
+def share(result: Result, key: str) -> str:
+    """A fraction in a result, with its interval."""
+    low, high = result[f"{key}_interval"]
+    return f"{result[key]:.1%} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def with_flag_files(arguments: Sequence[str], above: tuple[Path, ...] = ()) -> Iterator[str]:
     """absl would read these in the locale's encoding, which on Windows garbles the paths in a run's `flags.txt`."""
     words = iter(arguments)
     for word in words:
@@ -114,6 +139,6 @@ def _with_flag_files(arguments: Sequence[str], above: tuple[Path, ...] = ()) -> 
         if path in above:
             raise UserError(f"The flag file {path} includes itself.")
         lines = (line.strip() for line in read_text(path).splitlines())
-        yield from _with_flag_files(
+        yield from with_flag_files(
             [line for line in lines if line and not line.startswith(("#", "//"))], (*above, path)
         )

@@ -1,11 +1,11 @@
-"""Every setting's name, default, help and limits. The commands' flags are made from these classes."""
+"""The name, default, help and limits of each setting for data and training. Flags are made from these classes."""
 
 import dataclasses
 import os
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import platformdirs
 
@@ -13,16 +13,26 @@ from tfnoise.errors import UserError, choose
 from tfnoise.labels.targets import TARGET_NAMES
 
 MODELS = ("fast", "vgg19", "resnet20", "resnet110", "resnet50", "densenet121", "vgg19_imagenet")
-RECIPES = ("fast", "cifar", "imagenet")
+RECIPES = ("fast", "accurate", "cifar", "imagenet")
 NOISES = ("uniform", "wordnet", "hierarchy", "pair", "matrix")
+NOISE_FLAGS = {  # and the noises that each goes with
+    "noise_rate": ("uniform", "wordnet", "hierarchy", "pair"),
+    "clusters": ("wordnet", "hierarchy"),
+    "hierarchy": ("wordnet", "hierarchy", "pair"),
+    "matrix": ("matrix",),
+}
 PRECISIONS = ("float32", "bfloat16", "float16")
+MODES = ("features", "full", "scratch")
+IMAGENET_WEIGHTS = "hf:timm/resnet50.tv_in1k"
 SMALLEST_IMAGE, LARGEST_IMAGE = 8, 1024
 
+S = TypeVar("S", bound="Settings")
 Limit = tuple[Callable[[Any], bool], str]
 FRACTION: Limit = (lambda value: 0 <= value <= 1, "a fraction from 0 to 1, such as 0.2 for 20%")
 HELD_OUT: Limit = (lambda value: 0 <= value < 1, "a fraction from 0 to below 1, such as 0.2 for 20%")
 SHARE: Limit = (lambda value: 0 < value <= 1, "a fraction above 0 and at most 1, such as 0.2 for 20%")
 POSITIVE: Limit = (lambda value: 0 < value < float("inf"), "above 0")
+SIDE: Limit = (lambda side: SMALLEST_IMAGE <= side <= LARGEST_IMAGE, f"from {SMALLEST_IMAGE} to {LARGEST_IMAGE}")
 
 
 def at_least(low: int) -> Limit:
@@ -55,6 +65,11 @@ class Settings:
                     raise UserError(f"--{field.name} must be {expected}, but is {value}.")
             object.__setattr__(self, field.name, value)
 
+    def recast(self, kind: type[S], **changes: Any) -> S:
+        """Settings of another kind, with the values that the two kinds share."""
+        shared = {field.name for field in dataclasses.fields(kind)} & vars(self).keys()
+        return kind(**{name: getattr(self, name) for name in shared} | changes)
+
     @property
     def data_folder(self) -> Path:
         folder = self.data_dir or os.environ.get("TFNOISE_DATA_DIR") or platformdirs.user_cache_dir("tfnoise")
@@ -66,6 +81,12 @@ def absolute(path: str | Path) -> Path:
     return Path(path).expanduser().resolve()
 
 
+def comma_list(text: str) -> list[str]:
+    """The values between commas, unless the whole is a path that exists."""
+    is_path = os.path.exists(Path(text).expanduser())  # noqa: PTH110 - `Path.exists` fails on a name that is too long
+    return [text] if is_path else [part.strip() for part in text.split(",")]
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
     source: str | None = setting(
@@ -75,7 +96,7 @@ class DataSettings(Settings):
     image_size: int | None = setting(
         None,
         "Side, in pixels, of the square that networks see. Default: the images' own size, at most 224.",
-        limit=(lambda side: SMALLEST_IMAGE <= side <= LARGEST_IMAGE, f"from {SMALLEST_IMAGE} to {LARGEST_IMAGE}"),
+        limit=SIDE,
     )
     test_fraction: float | None = setting(
         None, "Share of the images kept for testing, if the source has no test split. Default: 0.2.", limit=HELD_OUT
@@ -119,12 +140,7 @@ class NoiseSettings(DataSettings):
         super().__post_init__()
         if self.noise and self.labels:
             raise UserError("--noise makes new labels and --labels names stored ones. Give only one of them.")
-        for name, kinds in (
-            ("noise_rate", ("uniform", "wordnet", "hierarchy", "pair")),
-            ("clusters", ("wordnet", "hierarchy")),
-            ("hierarchy", ("wordnet", "hierarchy", "pair")),
-            ("matrix", ("matrix",)),
-        ):
+        for name, kinds in NOISE_FLAGS.items():
             if getattr(self, name) is not None and self.noise not in kinds:
                 raise UserError(f"--{name} goes with --noise={'|'.join(kinds)}.")
         if self.noise not in (None, "matrix") and self.noise_rate is None:
@@ -183,12 +199,11 @@ class TargetSettings(CodebookSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(CodebookSettings):
-    model: str = setting("fast", "The network.", choices=MODELS)
-    recipe: str | None = setting(
-        None, "Optimiser, schedule and augmentation. Default: the one made for the network.", choices=RECIPES
-    )
+class RunSettings(CodebookSettings):
+    """What `train` and `transfer` share."""
+
     epochs: float | None = setting(None, "Passes over the training images. Default: the recipe's.", limit=POSITIVE)
+    steps: int | None = setting(None, "Updates to make, whatever the epochs and the amount of data.", limit=at_least(1))
     batch_size: int | None = setting(
         None, "Images in one update, over all devices. Default: the recipe's.", limit=at_least(2)
     )
@@ -197,6 +212,7 @@ class TrainSettings(CodebookSettings):
     )
     learning_rate: float | None = setting(None, "Peak learning rate. Default: the recipe's.", limit=POSITIVE)
     flip: bool = setting(True, "Mirror training images. Use --noflip for text, digits and the like.")
+    robust: bool = setting(False, "Give less weight to labels that the network finds unlikely, as they may be wrong.")
     precision: str | None = setting(
         None, "Arithmetic for training. Default: the fastest that the device has natively.", choices=PRECISIONS
     )
@@ -206,9 +222,33 @@ class TrainSettings(CodebookSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TrainSettings(RunSettings):
+    model: str = setting("fast", "The network.", choices=MODELS)
+    recipe: str | None = setting(
+        None, "Optimiser, schedule and augmentation. Default: the one made for the network.", choices=RECIPES
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferSettings(RunSettings):
+    model_dir: str = setting(IMAGENET_WEIGHTS, "The run or ImageNet weights to start from.")
+    mode: str = setting(
+        "features", "Train a new head on the frozen backbone, all weights, or the network from nothing.", choices=MODES
+    )
+    learning_rate: float | None = setting(
+        None, "Adam's peak rate. Default: chosen on images held out of the training set.", limit=POSITIVE
+    )
+    network_size: int | None = setting(
+        None,
+        "Side at which the network sees the images. Default: their own, or the model's if that is larger.",
+        limit=SIDE,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelSettings(DataSettings):
     model_dir: str | None = setting(
-        None, "A run, a SavedModel, a .keras file, or ImageNet weights such as hf:timm/resnet50.tv_in1k."
+        None, f"A run, a SavedModel, a .keras file, or ImageNet weights such as {IMAGENET_WEIGHTS}."
     )
     classes: str | None = setting(
         None,
@@ -220,8 +260,11 @@ class ModelSettings(DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_model()
+
+    def _check_model(self) -> None:
         if not self.model_dir:
-            raise UserError("Give --model_dir: a run, a SavedModel, a .keras file or hf:timm/resnet50.tv_in1k.")
+            raise UserError(f"Give --model_dir: a run, a SavedModel, a .keras file or {IMAGENET_WEIGHTS}.")
 
 
 @dataclass(frozen=True, kw_only=True)

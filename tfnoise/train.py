@@ -6,13 +6,15 @@ from tfnoise.command import Command, Result
 from tfnoise.settings import TrainSettings
 
 
-def describe(result: Result) -> str:
+def describe_run(result: Result) -> str:
     lines = []
     for split in ("validation", "test"):
         if result[f"{split}_accuracy"] is not None:
             lines.append(f"{split.capitalize()} accuracy: {result[f'{split}_accuracy']:.2%}")
     if result["test_accuracy"] is None:
         lines.append("The dataset has no test images, so there is no test accuracy.")
+    elif result.get("test_time_flips"):
+        lines.append("The model scores each image and its mirror image.")
     if result["memorised"] is not None:
         lines.append(f"Wrong labels memorised: {result['memorised']:.1%}")
     run = shlex.quote(result["run_dir"])
@@ -22,6 +24,12 @@ def describe(result: Result) -> str:
         f"\nThe run is in {result['run_dir']}\n\nTry next:"
         f"\n  tensorboard --logdir {run}"
         f"\n  tfnoise predict --model_dir={run} IMAGE_OR_FOLDER"
+        f"\n  tfnoise attack --model_dir={run}"
+    )
+
+
+def describe(result: Result) -> str:
+    return describe_run(result) + (
         "\n  tfnoise train --noise=wordnet --noise_rate=0.4"
         "\n  tfnoise train --target=Crypt_Gs2"
         "\n  tfnoise train --source=FOLDER_OF_CLASSES"

@@ -45,6 +45,16 @@ class Examples:
         }
         return dataclasses.replace(self, **columns)
 
+    def __add__(self, other: "Examples") -> "Examples":
+        """Both, of one dataset."""
+        moved = vars(other) | {"shard": other.shard + len(self.shards)}
+        columns: dict[str, Any] = {
+            name: np.concatenate([value, moved[name]])
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+        return dataclasses.replace(self, shards=self.shards + other.shards, **columns)
+
     def sample(self, most: int, seed: int) -> "Examples":
         return self[np.random.default_rng(seed).permutation(len(self))[:most]]
 

@@ -1,7 +1,7 @@
 """Training batches. Each is a pure function of the seed and the step, which makes resuming and sharding exact."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,14 +41,7 @@ class Batches:
     def dataset(self, steps: range, parts: int = 1, mine: Sequence[int] = (0,)) -> tf.data.Dataset:
         """(uint8 images, int64 labels): each step's batch is cut into `parts`, of which `mine` are read."""
         size, rule = self.size // parts, self.examples.rule
-
-        def shares() -> Iterator[tuple[Examples, np.ndarray, np.ndarray]]:
-            for step in steps:
-                drawn = self.draw(step)
-                for part in mine:
-                    share = slice(part * size, (part + 1) * size)
-                    yield drawn[0][share], drawn[1][share], drawn[2][share]
-
+        shares = functools.partial(self._shares, steps, size, mine)
         labels = tf.TensorSpec([size], tf.int64)
         if rule.is_photo or self.augmentation.resized_crop:
             columns = (
@@ -67,6 +60,15 @@ class Batches:
                 output_signature=(tf.TensorSpec([size, rule.height, rule.width, 3], tf.uint8), labels),
             )
         return batches.prefetch(2 * len(mine))
+
+    def _shares(
+        self, steps: range, size: int, mine: Sequence[int]
+    ) -> Iterator[tuple[Examples, np.ndarray, np.ndarray]]:
+        for step in steps:
+            drawn = self.draw(step)
+            for part in mine:
+                share = slice(part * size, (part + 1) * size)
+                yield drawn[0][share], drawn[1][share], drawn[2][share]
 
     def _shifted(self, examples: Examples, windows: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
         """Thumbnails, a batch at a time."""
@@ -96,6 +98,20 @@ class Batches:
             image = tf.cast(image, tf.float32)  # the resize is vectorised only for float input
             image = tf.cast(tf.image.resize(image, [rule.height, rule.width]) + 0.5, tf.uint8)
         return tf.ensure_shape(image, [rule.height, rule.width, 3]), label
+
+
+@dataclass(frozen=True)
+class FeatureBatches(Batches):
+    """The same draws, with a frozen backbone's float32 features in place of the images."""
+
+    features: Callable[[Examples], np.ndarray]
+
+    def dataset(self, steps: range, parts: int = 1, mine: Sequence[int] = (0,)) -> tf.data.Dataset:
+        size, width = self.size // parts, self.features(self.examples[:0]).shape[1]
+        return tf.data.Dataset.from_generator(
+            lambda: ((self.features(part), part.labels) for part, *_ in self._shares(steps, size, mine)),
+            output_signature=(tf.TensorSpec([size, width]), tf.TensorSpec([size], tf.int64)),
+        ).prefetch(2 * len(mine))
 
 
 def _zero_pad(pixels: np.ndarray, reach: int) -> np.ndarray:

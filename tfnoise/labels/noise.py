@@ -33,9 +33,10 @@ def pair_matrix(distances: np.ndarray, rate: float) -> np.ndarray:
 
 def default_cluster_count(distances: np.ndarray) -> int:
     """A flat taxonomy has its own groups, among which Ward's linkage could only choose at random."""
-    groups = len(np.unique(distances <= 1, axis=0))
-    if distances.max() == 2 and np.unique(distances <= 1, axis=0).sum() == len(distances) and groups < len(distances):
-        return groups
+    if distances.max() == 2:
+        groups = np.unique(distances <= 1, axis=0)
+        if groups.sum() == len(distances) > len(groups):
+            return len(groups)
     return max(2, round(len(distances) / _CLASSES_PER_CLUSTER))
 
 

@@ -1,6 +1,9 @@
 """Convolution in whichever equal form is fastest for its shape. Every form takes the same kernel."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +12,23 @@ from tfnoise.backend import tf
 
 # Winograd's interpolation points by tile size. These round less than the usual 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+
+_are_weights_fixed = ContextVar("weights are fixed", default=False)
+
+
+@contextmanager
+def fixed_weights() -> Iterator[None]:
+    """A function traced in this block folds and transforms its kernels once, and so misses later changes to them."""
+    token = _are_weights_fixed.set(True)
+    try:
+        yield
+    finally:
+        _are_weights_fixed.reset(token)
+
+
+def weight_work() -> AbstractContextManager:
+    """Around work that depends on weights alone."""
+    return tf.init_scope() if _are_weights_fixed.get() else nullcontext()
 
 
 @functools.cache
@@ -52,7 +72,8 @@ def winograd(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     def mix(matrix: np.ndarray, values: tf.Tensor) -> tf.Tensor:
         return tf.constant(matrix, values.dtype) @ tf.reshape(values, [matrix.shape[1], -1])
 
-    weights = tf.reshape(mix(np.kron(rows.kernel, columns.kernel), kernel), [points, channels, filters])
+    with weight_work():
+        weights = tf.reshape(mix(np.kron(rows.kernel, columns.kernel), kernel), [points, channels, filters])
     tiles = tf.reshape(mix(into, tf.transpose(images, [1, 2, 0, 3])), [points, -1, channels])
     return tf.transpose(tf.reshape(mix(back, tiles @ weights), [height, width, -1, filters]), [2, 0, 1, 3])
 
@@ -100,6 +121,8 @@ def upsample_in_phases(phases: tf.Tensor, kernel: tf.Tensor, factor: int) -> tf.
     tap = outer + 1 - 2 * (cell * factor + inner)
     picks = (tap[..., None] == np.arange(4)).astype(np.float32)  # [cell, inner phase, outer phase, tap]
     spread = np.einsum("aipt,bjqu->abijpqtu", picks, picks).reshape(-1, 16)
-    wide = tf.constant(spread, kernel.dtype) @ tf.reshape(kernel, [16, -1])
-    wide = tf.transpose(tf.reshape(wide, [9 * factor**2, 4 * factor**2, channels, filters]), [0, 2, 1, 3])
-    return convolve(phases, tf.reshape(wide, [3, 3, factor**2 * channels, 4 * factor**2 * filters]))
+    with weight_work():
+        wide = tf.constant(spread, kernel.dtype) @ tf.reshape(kernel, [16, -1])
+        wide = tf.transpose(tf.reshape(wide, [9 * factor**2, 4 * factor**2, channels, filters]), [0, 2, 1, 3])
+        wide = tf.reshape(wide, [3, 3, factor**2 * channels, 4 * factor**2 * filters])
+    return convolve(phases, wide)

@@ -10,6 +10,8 @@ _LEAK = 0.01
 
 
 class Head(Layer):
+    rough_scale = 1.0  # brings `scores` near to logits while training, before they are calibrated
+
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
         """[N] float32. `smoothing` is label smoothing, for the head that has it."""
         raise NotImplementedError
@@ -60,7 +62,7 @@ class Conv2DTranspose(Layer):
         else:
             kernel, bias = (self.kernel, self.bias) if self.norm is None else self.norm.folded(self.kernel, self.bias)
             maps = self._linear(values, kernel)
-            maps = tf.nn.bias_add(maps, like(tf.tile(bias, [self._copies(maps)]), maps))
+            maps = tf.nn.bias_add(maps, tf.tile(like(bias, maps), [self._copies(maps)]))
         return maps if self.norm is None else tf.nn.leaky_relu(maps, _LEAK)
 
     def _copies(self, maps: tf.Tensor) -> int:
@@ -80,6 +82,8 @@ class Conv2DTranspose(Layer):
 
 class TensorHead(Head):
     """Decodes features into a tensor, which is compared with each class's label in the [K, H, W, C] codebook."""
+
+    rough_scale = 2.5
 
     def __init__(self, random: Random, width: int, codebook: np.ndarray) -> None:
         super().__init__()

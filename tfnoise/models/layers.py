@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfnoise.backend import keras, tf
-from tfnoise.models.convolution import convolve, on_cpu
+from tfnoise.models.convolution import convolve, on_cpu, weight_work
 
 Random = np.random.Generator
 _EPSILON = 1e-5
@@ -55,7 +55,8 @@ class Layer(keras.layers.Layer):
 
 
 def like(weight: keras.Variable | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.convert_to_tensor(weight), values.dtype)
+    with weight_work():
+        return tf.cast(tf.convert_to_tensor(weight), values.dtype)
 
 
 def fan_in_uniform(random: Random, shape: tuple[int, ...], fan_in: int) -> np.ndarray:
@@ -128,9 +129,10 @@ class BatchNorm(Layer):
 
     def folded(self, kernel: keras.Variable, bias: keras.Variable | None) -> tuple[tf.Tensor, tf.Tensor]:
         """The kernel and bias of one layer that does the work of a linear one and of this, in inference."""
-        gain = self.scale.value * tf.math.rsqrt(self.variance.value + _EPSILON)
-        shift = 0.0 if bias is None else bias.value
-        return kernel.value * gain, self.offset.value + (shift - self.mean.value) * gain
+        with weight_work():
+            gain = self.scale.value * tf.math.rsqrt(self.variance.value + _EPSILON)
+            shift = 0.0 if bias is None else bias.value
+            return kernel.value * gain, self.offset.value + (shift - self.mean.value) * gain
 
 
 class Conv(Layer):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfnoise import run_files
 from tfnoise.backend import keras, tf
 from tfnoise.data.images import ResizeRule
 from tfnoise.errors import UserError
@@ -30,6 +31,21 @@ class Model:
     rule: ResizeRule
     classifier: Classifier | None = None  # with features, named blocks and its own loss; a user's model has none
     run: dict[str, Any] | None = None  # what `run.json` says
+    path: Path = Path()
+    # From images to the outputs of named blocks, or of a `.keras` file's layers; a SavedModel has none.
+    activations: Callable[[tf.Tensor], dict[str, tf.Tensor]] | None = None
+
+    @property
+    def seen(self) -> tuple[int, int]:
+        return self.classifier.blueprint.seen if self.classifier else (self.rule.height, self.rule.width)
+
+    def ours(self, purpose: str) -> Classifier:
+        if self.classifier is None:
+            raise UserError(
+                f"{purpose} needs a run or ImageNet weights, but {self.path} offers only scores. "
+                "For a run, give its folder rather than its saved_model."
+            )
+        return self.classifier
 
 
 def load_model(settings: ModelSettings) -> Model:
@@ -39,15 +55,19 @@ def load_model(settings: ModelSettings) -> Model:
         if name.startswith(pretrained.PREFIX)
         else absolute(name)
     )
-    if (path / runs.DESCRIPTION).exists():
-        return dataclasses.replace(_ours(runs.load_run(path)), run=read_json(path / runs.DESCRIPTION))
+    return dataclasses.replace(_open(path, settings), path=path)
+
+
+def _open(path: Path, settings: ModelSettings) -> Model:
+    if (path / run_files.DESCRIPTION).exists():
+        return dataclasses.replace(as_model(runs.load_run(path)), run=read_json(path / run_files.DESCRIPTION))
     if (path / pretrained.WEIGHTS).exists():
-        return _ours(pretrained.load_pretrained(path))
+        return as_model(pretrained.load_pretrained(path))
     if (path / export.DESCRIPTION).exists():
         blueprint = Blueprint.from_json(read_json(path / export.DESCRIPTION))
         return Model(_saved_model(path)[0], blueprint.classes, blueprint.rule)
     if (path / "saved_model.pb").exists():
-        return _foreign(*_saved_model(path), settings)
+        return _foreign(*_saved_model(path), None, settings)
     if path.suffix.lower() == ".keras" and path.is_file():
         return _foreign(*_keras_file(path), settings)
     raise UserError(
@@ -56,8 +76,9 @@ def load_model(settings: ModelSettings) -> Model:
     )
 
 
-def _ours(classifier: Classifier) -> Model:
-    return Model(classifier, classifier.blueprint.classes, classifier.blueprint.rule, classifier)
+def as_model(classifier: Classifier) -> Model:
+    blueprint = classifier.blueprint
+    return Model(classifier, blueprint.classes, blueprint.rule, classifier, activations=classifier.activations)
 
 
 def _saved_model(path: Path) -> tuple[Function, tf.TensorSpec]:
@@ -73,7 +94,7 @@ def _saved_model(path: Path) -> tuple[Function, tf.TensorSpec]:
     return lambda images: loaded.signatures[key](**{argument: images})[output], spec
 
 
-def _keras_file(path: Path) -> tuple[Function, tf.TensorSpec]:
+def _keras_file(path: Path) -> tuple[Function, tf.TensorSpec, keras.Model]:
     try:
         model = keras.saving.load_model(path, compile=False)
         (only_input,) = model.inputs
@@ -82,10 +103,10 @@ def _keras_file(path: Path) -> tuple[Function, tf.TensorSpec]:
         raise UserError(
             f"{path} cannot be loaded as a model with one input ({reason}). Try a SavedModel from model.export."
         ) from error
-    return lambda images: model(images, training=False), tf.TensorSpec(only_input.shape, only_input.dtype)
+    return lambda images: model(images, training=False), tf.TensorSpec(only_input.shape, only_input.dtype), model
 
 
-def _foreign(function: Function, spec: tf.TensorSpec, settings: ModelSettings) -> Model:
+def _foreign(function: Function, spec: tf.TensorSpec, graph: keras.Model | None, settings: ModelSettings) -> Model:
     """Wraps a user's model so that it takes RGB in [0, 1] and gives logits."""
     if spec.shape.rank != 4 or spec.shape[3] not in (1, 3) or spec.shape[0] is not None:
         raise UserError(f"The model takes {spec.shape}, but must take images as [None, height, width, 1 or 3].")
@@ -94,18 +115,41 @@ def _foreign(function: Function, spec: tf.TensorSpec, settings: ModelSettings) -
         raise UserError("The model takes images of any size. Say which with --image_size.")
     low, high = _input_range(settings.input_range)
 
-    def raw(images: tf.Tensor) -> tf.Tensor:
+    def inputs(images: tf.Tensor) -> tf.Tensor:
         images = (images if spec.shape[3] == 3 else tf.image.rgb_to_grayscale(images)) * (high - low) + low
-        return tf.cast(function(tf.cast(tf.round(images) if spec.dtype.is_integer else images, spec.dtype)), tf.float32)
+        return tf.cast(tf.round(images) if spec.dtype.is_integer else images, spec.dtype)
+
+    def raw(images: tf.Tensor) -> tf.Tensor:
+        return tf.cast(function(inputs(images)), tf.float32)
+
+    def activations(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return _layer_outputs(graph)(inputs(images), training=False)
 
     sample = raw(tf.random.stateless_uniform([4, height, width, 3], [0, 0])).numpy()
     if sample.ndim != 2 or sample.shape[1] < 2:
         raise UserError(f"The model returns {sample.shape[1:]} for an image, but must return one score for each class.")
     classes = _class_names(settings.classes, sample.shape[1])
+    model = Model(raw, classes, ResizeRule(height, width), activations=None if graph is None else activations)
     if (sample >= 0).all() and np.allclose(sample.sum(axis=1), 1, atol=1e-3):
         say("The model ends in a softmax, so its scores are taken to be the logarithms of its outputs.")
-        return Model(lambda images: tf.math.log(tf.maximum(raw(images), 1e-37)), classes, ResizeRule(height, width))
-    return Model(raw, classes, ResizeRule(height, width))
+        return dataclasses.replace(model, scores=lambda images: tf.math.log(tf.maximum(raw(images), 1e-37)))
+    return model
+
+
+def _layer_outputs(model: keras.Model) -> keras.Model:
+    """The same model, giving each top-level layer's output where that is a vector or a map."""
+    outputs = {}
+
+    def recorded(layer: keras.Layer, *arguments: Any, **options: Any) -> Any:
+        output = layer(*arguments, **options)
+        if isinstance(output, keras.KerasTensor) and output.ndim in (2, 4):
+            outputs[layer.name] = output
+        return output
+
+    # A nested model's own `output` belongs to its inner graph, so the layers are called again on a new input.
+    graph = keras.Model(model.inputs[0], model.outputs[0])
+    copy = keras.models.clone_model(graph, clone_function=lambda layer: layer, call_function=recorded)
+    return keras.Model(copy.inputs[0], outputs)
 
 
 def _input_range(text: str | None) -> tuple[float, float]:

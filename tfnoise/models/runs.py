@@ -1,4 +1,4 @@
-"""What a run's folder holds, and how its classifier is read back."""
+"""A run's weights, and how its classifier is read back."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +10,8 @@ import safetensors.numpy
 from tfnoise.backend import keras, tf
 from tfnoise.errors import UserError
 from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.run_files import DESCRIPTION, FLAGS, WEIGHTS
 from tfnoise.storage import from_json, read_json, staged, to_json
-
-DESCRIPTION, FLAGS, METRICS, HISTORY = "run.json", "flags.txt", "metrics.json", "history.json"
-WEIGHTS, SAVED_MODEL, CHECKPOINTS, EVENTS = "weights.safetensors", "saved_model", "checkpoints", "events"
 
 
 def write_weights(path: Path, variables: Mapping[str, keras.Variable | tf.Variable], about: dict[str, Any]) -> None:
@@ -36,11 +34,15 @@ def read_weights(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
 
 def load_run(folder: Path) -> Classifier:
     """Needs neither the dataset nor the codebook's record: the run keeps all that it depends on."""
+    description = read_json(folder / DESCRIPTION)
     if not (folder / WEIGHTS).exists():
         raise UserError(
             f"The run in {folder} is not finished. Resume it with: "
-            f"tfnoise train --flagfile={folder / FLAGS} --run_dir={folder}"
+            f"tfnoise {command_of(description)} --flagfile={folder / FLAGS} --run_dir={folder}"
         )
-    return Classifier.from_weights(
-        Blueprint.from_json(read_json(folder / DESCRIPTION)), read_weights(folder / WEIGHTS)[0]
-    )
+    return Classifier.from_weights(Blueprint.from_json(description), read_weights(folder / WEIGHTS)[0])
+
+
+def command_of(description: Mapping[str, Any]) -> str:
+    """Which command made a run."""
+    return "transfer" if "mode" in description["flags"] else "train"

@@ -1,4 +1,4 @@
-"""Running any classifier over images, and judging its confidence."""
+"""Running any classifier over images."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,18 +8,40 @@ import numpy as np
 from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
 from tfnoise.data.images import ResizeRule
+from tfnoise.models.classifier import Classifier
+from tfnoise.progress import bar
 
 _PIXELS_PER_BATCH = 128 * 32 * 32  # about what keeps a layer's maps in the CPU's cache
 _LEAST_BATCH = 16
-_BINS = 15
+
+
+def batch_size_for(height: int, width: int) -> int:
+    return max(_LEAST_BATCH, _PIXELS_PER_BATCH // (height * width))
+
+
+def pixel_batches(examples: Examples, rule: ResizeRule, size: int) -> Iterator[np.ndarray]:
+    """Every example's pixels, once and in order. Each batch is read while the one before is in use."""
+    with ThreadPoolExecutor(1) as reader:
+        ahead = None
+        for start in range(0, len(examples), size):
+            ready, ahead = ahead, reader.submit(examples[start : start + size].pixels, rule)
+            if ready:
+                yield ready.result()
+        if ahead:
+            yield ahead.result()
 
 
 class Scorer:
-    """Runs a function of [N, H, W, 3] float32 in [0, 1], traced once, on uint8 pixels."""
+    """Runs a function of [N, H, W, 3] float32 in [0, 1], traced once, on uint8 pixels.
 
-    def __init__(self, function: Callable[[tf.Tensor], tf.Tensor], rule: ResizeRule) -> None:
+    `seen` is the size at which the function works, if that is not the rule's.
+    """
+
+    def __init__(
+        self, function: Callable[[tf.Tensor], tf.Tensor], rule: ResizeRule, seen: tuple[int, int] | None = None
+    ) -> None:
         self.rule = rule
-        self.batch_size = max(_LEAST_BATCH, _PIXELS_PER_BATCH // (rule.height * rule.width))
+        self.batch_size = batch_size_for(*(seen or (rule.height, rule.width)))
         signature = [tf.TensorSpec([None, rule.height, rule.width, 3], tf.uint8)]
         self._function = tf.function(
             lambda pixels: function(tf.cast(pixels, tf.float32) / 255), signature, autograph=False
@@ -29,41 +51,34 @@ class Scorer:
         return self._function(pixels).numpy()
 
     def batches(self, examples: Examples) -> Iterator[np.ndarray]:
-        """The result for every example, once and in order. Each batch is read while the one before is scored."""
-        with ThreadPoolExecutor(1) as reader:
-            ahead = None
-            for start in range(0, len(examples), self.batch_size):
-                ready, ahead = ahead, reader.submit(examples[start : start + self.batch_size].pixels, self.rule)
-                if ready:
-                    yield self(ready.result())
-            if ahead:
-                yield self(ahead.result())
+        """The result for every example, once and in order."""
+        return map(self, pixel_batches(examples, self.rule, self.batch_size))
 
-    def scores(self, examples: Examples) -> np.ndarray:
-        return np.concatenate(list(self.batches(examples)))
+    def scores(self, examples: Examples, doing: str = "Scoring") -> np.ndarray:
+        found = []
+        with bar(doing, len(examples)) as progress:
+            for batch in self.batches(examples):
+                found.append(batch)
+                progress.update(len(batch))
+        return np.concatenate(found)
 
 
-def softmax(scores: np.ndarray) -> np.ndarray:
-    powers = np.exp(scores.astype(np.float64) - scores.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+class FeatureScorer(Scorer):
+    """For a classifier whose backbone stays as it is: each image passes through it once. Call it with features."""
 
+    def __init__(self, classifier: Classifier) -> None:
+        blueprint, self._width = classifier.blueprint, classifier.backbone.width
+        super().__init__(classifier.features, blueprint.rule, blueprint.seen)
+        self._backbone = Scorer(classifier.features, blueprint.rule, blueprint.seen)
+        self._function = tf.function(classifier.feature_scores, [tf.TensorSpec([None, self._width])], autograph=False)
+        self._known: dict[str, np.ndarray] = {}
 
-def fit_scale(scores: np.ndarray, labels: np.ndarray, distinct_images: int) -> float:
-    """The factor for `scores` that minimises the cross-entropy (Guo et al. 2017).
+    def features(self, examples: Examples) -> np.ndarray:
+        new = examples[np.array([image not in self._known for image in examples.ids], bool)]
+        if len(new):
+            self._known |= zip(new.ids, self._backbone.scores(new, "Computing features"), strict=True)
+        return np.array([self._known[image] for image in examples.ids], np.float32).reshape(-1, self._width)
 
-    As in Platt's method, a label counts as only (n + 1) / (n + 2) certain, so that a model which gets every one of
-    these images right is not made infinitely sure.
-    """
-    doubt = 1 / (distinct_images + 2)
-    wanted = ((1 - doubt) * scores[np.arange(len(labels)), labels] + doubt * scores.mean(axis=1)).mean()
-    low, high = 1e-3, 1e3
-    for _ in range(24):  # the loss's slope, the expected score less the wanted one, rises with the factor
-        middle = (low * high) ** 0.5
-        low, high = (middle, high) if (softmax(scores * middle) * scores).sum(axis=1).mean() < wanted else (low, middle)
-    return middle
-
-
-def calibration_error(confidences: np.ndarray, correct: np.ndarray) -> float:
-    """The expected gap between confidence and accuracy, over equal bins of confidence."""
-    bins = np.minimum(confidences * _BINS, _BINS - 1).astype(np.int64)
-    return float(np.abs(np.bincount(bins, confidences - correct)).sum() / len(bins))
+    def batches(self, examples: Examples) -> Iterator[np.ndarray]:
+        features = self.features(examples)
+        return (self(features[start : start + 256]) for start in range(0, len(features), 256))

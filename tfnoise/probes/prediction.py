@@ -11,10 +11,11 @@ from tfnoise.data.images import BadImage, ResizeRule, open_image, view
 from tfnoise.data.label_sets import open_stored
 from tfnoise.data.sources.folders import find_images
 from tfnoise.errors import UserError
+from tfnoise.labels.confidence import softmax
 from tfnoise.labels.hierarchies import readable
 from tfnoise.models.loading import Model, load_model
-from tfnoise.models.scoring import Scorer, softmax
-from tfnoise.probes.subjects import dataset_for, match_classes
+from tfnoise.models.scoring import Scorer
+from tfnoise.models.subjects import dataset_for, match_classes
 from tfnoise.progress import bar, say
 from tfnoise.settings import PredictSettings
 
@@ -45,7 +46,7 @@ def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
 
 
 def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
-    scorer = Scorer(model.scores, model.rule)
+    scorer = Scorer(model.scores, model.rule, model.seen)
     predictions = []
     bad: dict[str, str] = {}
     with ThreadPoolExecutor(joblib.cpu_count()) as pool, bar("Classifying", len(files)) as progress:
@@ -83,7 +84,7 @@ def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
         )
     among_all, among_these = [], []
     with bar("Scoring", len(examples)) as progress:
-        for scores in Scorer(model.scores, model.rule).batches(examples):
+        for scores in Scorer(model.scores, model.rule, model.seen).batches(examples):
             among_all.append(scores.argmax(axis=1))
             among_these.append(scores[:, outputs].argmax(axis=1))
             progress.update(len(scores))

@@ -20,11 +20,11 @@ _MOST_NAMED, _MOST_ON_A_SHEET, _LONGEST_NAME = 40, 100, 18
 
 def save(figure: Figure, path: Path) -> None:
     with staged(path) as stage:
-        stage.write_bytes(_png(figure))
+        stage.write_bytes(png(figure))
 
 
 def to_pixels(figure: Figure) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(_png(figure))).convert("RGB"))
+    return np.asarray(Image.open(io.BytesIO(png(figure))).convert("RGB"))
 
 
 def confusion_figure(counts: np.ndarray, classes: Sequence[str]) -> Figure:
@@ -43,7 +43,7 @@ def noise_figure(
     panels = figure.subplots(1, 1 if distances is None else 2, squeeze=False)[0]
     if distances is not None:
         figure.colorbar(panels[0].imshow(distances[cells], "viridis"), label="hops")
-        _name_axes(panels[0], names, "Class distance", "class", "class")
+        name_axes(panels[0], names, "Class distance", "class", "class")
     _draw_shares(panels[-1], matrix[cells], names, "Label noise", "given label")
     return figure
 
@@ -54,7 +54,7 @@ def contact_sheet(codebook: np.ndarray, classes: Sequence[str]) -> Figure:
     figure = Figure((1.6 * columns, 1.8 * math.ceil(shown / columns) + 0.4), layout="constrained")
     figure.suptitle(f"{shown} of {len(codebook)} labels, from {codebook.min():.3g} to {codebook.max():.3g}")
     for index, label in enumerate(_stretched(codebook[:shown], codebook)):
-        _draw_tensor(figure.add_subplot(math.ceil(shown / columns), columns, index + 1), label, classes[index])
+        draw_tensor(figure.add_subplot(math.ceil(shown / columns), columns, index + 1), label, classes[index])
     return figure
 
 
@@ -70,15 +70,15 @@ def tensors_beside_targets(
     )
     for row, (images, titles) in zip(panels, rows, strict=True):
         for axes, image, title in zip(row, images, titles, strict=True):
-            _draw_tensor(axes, image, title)
+            draw_tensor(axes, image, title)
     return figure
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure, dpi: int = 110) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names in scripts that the font lacks
-        figure.savefig(file, format="png", dpi=110)
+        figure.savefig(file, format="png", dpi=dpi)
     return file.getvalue()
 
 
@@ -86,14 +86,14 @@ def _stretched(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return ((values - reference.min()) / (np.ptp(reference) or 1)).clip(0, 1)
 
 
-def _short(name: str) -> str:
+def short(name: str) -> str:
     name = readable(name)
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
 
 
-def _draw_tensor(axes: Axes, image: np.ndarray, title: str) -> None:
+def draw_tensor(axes: Axes, image: np.ndarray, title: str) -> None:
     axes.imshow(image.squeeze(), "gray", vmin=0, vmax=1, interpolation="nearest")
-    axes.set_title(_short(title), fontsize=9, parse_math=False)
+    axes.set_title(short(title), fontsize=9, parse_math=False)
     axes.set_axis_off()
 
 
@@ -101,12 +101,12 @@ def _draw_shares(axes: Axes, counts: np.ndarray, classes: Sequence[str], title: 
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-12)
     # The root keeps thinly spread noise visible beside the diagonal.
     axes.figure.colorbar(axes.imshow(shares, "Blues", norm=PowerNorm(0.4, 0, 1)), label="share of the row")
-    _name_axes(axes, classes, title, across, "true class")
+    name_axes(axes, classes, title, across, "true class")
 
 
-def _name_axes(axes: Axes, classes: Sequence[str], title: str, across: str, down: str) -> None:
+def name_axes(axes: Axes, classes: Sequence[str], title: str, across: str, down: str) -> None:
     axes.set(title=title, xlabel=across, ylabel=down)
     if len(classes) <= _MOST_NAMED:
-        names = [_short(name) for name in classes]
+        names = [short(name) for name in classes]
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize=8, parse_math=False)
         axes.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)

@@ -25,7 +25,7 @@ class Board:
     def __init__(self, folder: Path, selection: Selection, classifier: Classifier) -> None:
         self._writer = tf.summary.create_file_writer(str(folder))
         self._selection, self._classifier = selection, classifier
-        self._outputs = Scorer(classifier.outputs, classifier.blueprint.rule)
+        self._outputs = Scorer(classifier.outputs, classifier.blueprint.rule, classifier.blueprint.seen)
 
     def start(self, flags: Mapping[str, Any]) -> None:
         shown = {name: value for name, value in flags.items() if value is not None and name not in _UNSHOWN_FLAGS}

@@ -1,7 +1,7 @@
 """Measuring a classifier while it trains, and making it ready for use when it is done."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
 from tfnoise.data.pipeline import Batches
 from tfnoise.data.selection import Selection
+from tfnoise.labels.confidence import fit_scale, softmax
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.layers import training_pass
-from tfnoise.models.scoring import Scorer, fit_scale, softmax
+from tfnoise.models.scoring import Scorer
 from tfnoise.progress import bar
 from tfnoise.training.devices import Devices
 
@@ -25,17 +26,17 @@ class Verdicts(NamedTuple):
     confidence: np.ndarray
 
 
-def curve_point(scorer: Scorer, selection: Selection, seed: int) -> dict[str, float]:
+def curve_point(scorer: Scorer, selection: Selection, seed: int, most_wrong: int | None = None) -> dict[str, float]:
     """Accuracies on fixed samples, small enough to cost a few percent of an epoch."""
     most = max(_LEAST_FOR_A_CURVE, len(selection.train) // _TRAINED_PER_SCORED)
     point = {}
     for name, examples in (("validation", selection.validation), ("test", selection.test)):
         if len(sample := examples.sample(most, seed)):
             point[f"accuracy/{name}_sample"] = float(np.mean(scorer.scores(sample).argmax(axis=1) == sample.labels))
-    return point | memorisation(scorer, selection, most, seed)
+    return point | _memorisation(scorer, selection, most_wrong or most, seed)
 
 
-def memorisation(scorer: Scorer, selection: Selection, most: int, seed: int) -> dict[str, float]:
+def _memorisation(scorer: Scorer, selection: Selection, most: int, seed: int) -> dict[str, float]:
     """Of the training images that simulated noise mislabelled: how many get that label, and how many the true one."""
     train = selection.train
     wrong = train[train.labels != train.clean].sample(most, seed)
@@ -70,23 +71,24 @@ def settle(
 
     The running statistics lag the weights by some ten steps, which in a short run is most of the way back.
     """
-    trained = steps * batches.size
+    count = max(1, min(_SETTLING_IMAGES, steps * batches.size // 2) // micro_batch)
     batches = dataclasses.replace(batches, size=micro_batch)
-    count = max(1, min(_SETTLING_IMAGES, trained // 2) // micro_batch)
+    measure_statistics(classifier, (inputs for inputs, _ in batches.dataset(range(count))), dtype)
+    scored = [(scorer(inputs), labels) for inputs, labels in batches.dataset(range(count, 2 * count))]
+    scores, labels = map(np.concatenate, zip(*scored, strict=True))
+    classifier.score_scale.assign(fit_scale(scores, labels, min(len(batches.examples), count * micro_batch)))
 
-    def draw(first: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
-        return iter(batches.dataset(range(first, first + count)))
+
+def measure_statistics(classifier: Classifier, batches: Iterable[tf.Tensor], dtype: tf.DType = tf.float32) -> None:
+    """Sets the running statistics of each batch norm that is not frozen to their mean over the batches."""
 
     @tf.function(autograph=False)
-    def statistics(pixels: tf.Tensor) -> dict[str, tf.Tensor]:
+    def statistics(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         with training_pass(tf.zeros([2], tf.int64)) as current:
-            classifier.outputs(tf.cast(pixels, tf.float32) / 255, dtype)
+            classifier.batch_outputs(inputs, dtype)
         return current.statistics
 
     if weights := classifier.batch_statistics():
-        measured = [statistics(pixels) for pixels, _ in draw(0)]
+        measured = [statistics(inputs) for inputs in batches]
         for name, weight in weights.items():
             weight.assign(np.mean([one[name] for one in measured], axis=0))
-    scores, labels = zip(*((scorer(pixels), labels) for pixels, labels in draw(count)), strict=True)
-    seen = min(len(batches.examples), count * micro_batch)
-    classifier.score_scale.assign(fit_scale(np.concatenate(scores), np.concatenate(labels), seen))

@@ -55,7 +55,7 @@ class Loop:
         batches = iter(devices.distribute(self._batches, range(first, plan.steps)))
         with bar("Training", plan.steps, "step", first) as shown:
             while progress.step < plan.steps:
-                window.append(self._stepper(next(batches), progress.step))
+                window.append(self._stepper(next(batches), progress.step, plan))
                 progress.step += 1
                 shown.update()
                 now, is_last = time.perf_counter(), progress.step == plan.steps
@@ -78,12 +78,16 @@ class Loop:
                     self._record(self._board, progress, values, speed if timed_steps else None, points)
                 progress.seconds = time.perf_counter() - started
                 if now > save_at or is_last:
-                    before = time.perf_counter()
-                    if devices.is_chief:
-                        self._folder.save(self._stepper, progress)
-                    cost = time.perf_counter() - before
-                    save_at = before + (max(checkpoint_seconds, cost / _MOST_TIME_SAVING) if checkpoint_seconds else 0)
+                    save_at = self._save(progress, checkpoint_seconds)
                 window, window_start = [], time.perf_counter()
+
+    def _save(self, progress: Progress, checkpoint_seconds: float) -> float:
+        """Returns when the next checkpoint is due."""
+        before = time.perf_counter()
+        if self._devices.is_chief:
+            self._folder.save(self._stepper, progress)
+        cost = time.perf_counter() - before
+        return before + (max(checkpoint_seconds, cost / _MOST_TIME_SAVING) if checkpoint_seconds else 0)
 
     def _curve_steps(self) -> list[int]:
         """The end of each epoch, or of every few where epochs are short, but for the last step."""
@@ -107,7 +111,7 @@ class Loop:
 
     def _foretell(self, seconds: float) -> None:
         say(f"Training will take about {duration(seconds)}.")
-        if self._devices.kind == "CPU" and self._plan.recipe_name != "fast":
+        if self._devices.kind == "CPU" and self._plan.recipe.name in ("cifar", "imagenet"):
             say(
                 "The papers' recipes are made for GPUs. For an answer in minutes use --model=fast --recipe=fast, "
                 "as configs/cifar10_crypt_fast.flags does."

@@ -1,14 +1,15 @@
 """The table of recipes, and the plan that a recipe, the settings and the data come to."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from tfnoise.data.augmentation import Augmentation
-from tfnoise.data.images import ResizeRule
 from tfnoise.errors import UserError
 from tfnoise.models.backbones import NETWORKS, Network
-from tfnoise.settings import TrainSettings
+from tfnoise.settings import RunSettings
 from tfnoise.training.optimizers import SGD, Adam, Muon, Rule
 
 _PASS_BYTES = 5e9
@@ -16,6 +17,7 @@ _PASS_BYTES = 5e9
 
 @dataclass(frozen=True)
 class Recipe:
+    name: str
     epochs: float
     batch_size: Callable[[int], int]  # from the number of training images
     rate: Callable[[Network, int], float]  # the peak, from the batch size
@@ -25,6 +27,10 @@ class Recipe:
     label_smoothing: float = 0.0
     warms_decoder: bool = False
     least_steps: int = 0  # unless the user sets the epochs
+    tensor_factor: float = 1.0  # a tensor head learns more slowly, and gets this many times the epochs
+    widens: bool = False  # takes the network's wider form, if it has one
+    mirrors: bool = False  # the classifier scores each image and its mirror image
+    shrunk_share: float = 0.0  # of the steps, from the first, that see smaller images
 
 
 def _tenths_at(*milestones: float) -> Callable[[float], float]:
@@ -46,67 +52,94 @@ def _fast_rule(name: str, axes: int) -> Rule:
     return Muon() if axes > 1 and not name.startswith("head.") else Adam(0.1)
 
 
-RECIPES = {
-    "fast": Recipe(
-        epochs=5,
-        batch_size=lambda images: min(256, max(32, 2 ** int(math.log2(images / 64)))),
-        rate=lambda network, batch_size: 0.1,
-        schedule=lambda done: 1 - done,
-        rule=_fast_rule,
-        augmentation=Augmentation(shift=2, padding="reflect", alternate_flips=True),
-        label_smoothing=0.2,
-        warms_decoder=True,
-        least_steps=300,
-    ),
-    "cifar": Recipe(
-        epochs=300,
-        batch_size=lambda images: 128,
-        rate=lambda network, batch_size: 0.1,
-        schedule=_tenths_at(1 / 2, 3 / 4),
-        rule=_papers_rule,
-        augmentation=Augmentation(shift=4),
-    ),
-    "imagenet": Recipe(
-        epochs=90,
-        batch_size=lambda images: 512,
-        rate=lambda network, batch_size: network.imagenet_rate * batch_size / 256,
-        schedule=_tenths_at(1 / 3, 2 / 3),
-        rule=_papers_rule,
-        augmentation=Augmentation(resized_crop=True),
-    ),
+_FAST = Recipe(
+    name="fast",
+    epochs=5,
+    batch_size=lambda images: min(256, max(32, 2 ** int(math.log2(images / 64)))),
+    rate=lambda network, batch_size: 0.1,
+    schedule=lambda done: 1 - done,
+    rule=_fast_rule,
+    augmentation=Augmentation(shift=2, padding="reflect", alternate_flips=True),
+    label_smoothing=0.2,
+    warms_decoder=True,
+    least_steps=300,
+)
+_ACCURATE = dataclasses.replace(
+    _FAST,
+    name="accurate",
+    epochs=8,
+    rate=lambda network, batch_size: 0.08,
+    least_steps=1000,
+    tensor_factor=1.5,
+    widens=True,
+    mirrors=True,
+    shrunk_share=0.5,
+)
+_CIFAR = Recipe(
+    name="cifar",
+    epochs=300,
+    batch_size=lambda images: 128,
+    rate=lambda network, batch_size: 0.1,
+    schedule=_tenths_at(1 / 2, 3 / 4),
+    rule=_papers_rule,
+    augmentation=Augmentation(shift=4),
+)
+_IMAGENET = Recipe(
+    name="imagenet",
+    epochs=90,
+    batch_size=lambda images: 512,
+    rate=lambda network, batch_size: network.imagenet_rate * batch_size / 256,
+    schedule=_tenths_at(1 / 3, 2 / 3),
+    rule=_papers_rule,
+    augmentation=Augmentation(resized_crop=True),
+)
+RECIPES = {recipe.name: recipe for recipe in (_FAST, _ACCURATE, _CIFAR, _IMAGENET)}
+
+
+def _adam(mode: str, first_rate: float, **changes: Any) -> Recipe:
+    """The rate is where the search for one starts."""
+    changes |= {"rate": lambda network, batch_size: first_rate, "rule": lambda name, axes: Adam()}
+    return dataclasses.replace(_FAST, name=mode, epochs=10, label_smoothing=0.0, **changes)
+
+
+TRANSFER_RECIPES = {
+    "features": _adam("features", 3e-4, batch_size=lambda images: 256, least_steps=100),
+    "full": _adam("full", 3e-4, least_steps=100),
+    "scratch": _adam("scratch", 3e-3),
 }
 
 
 @dataclass(frozen=True)
 class Plan:
-    recipe_name: str
+    recipe: Recipe
     epochs: float
     steps: int
     batch_size: int
     passes: int  # micro-batches that each replica accumulates in a step
     peak_rate: float
-
-    @property
-    def recipe(self) -> Recipe:
-        return RECIPES[self.recipe_name]
+    robust: bool
 
     def rate(self, step: int) -> float:
         return self.peak_rate * self.recipe.schedule(step / self.steps)
 
 
-def make_plan(settings: TrainSettings, images: int, rule: ResizeRule, replicas: int) -> Plan:
-    network = NETWORKS[settings.model]
-    name = settings.recipe or network.recipe
-    recipe = RECIPES[name]
+def recipe_for(model: str, name: str | None = None) -> Recipe:
+    return RECIPES[name or NETWORKS[model].recipe]
+
+
+def make_plan(settings: RunSettings, recipe: Recipe, model: str, images: int, pixels: int, replicas: int) -> Plan:
+    """`pixels` is how many the network sees of one image."""
+    network = NETWORKS[model]
     batch_size = settings.batch_size or recipe.batch_size(images)
     if settings.batch_size and (batch_size % replicas or batch_size < 2 * replicas):
         raise UserError(f"--batch_size must be a multiple of the {replicas} devices, with two images or more for each.")
     share = max(2, math.ceil(min(batch_size, images) / replicas))
-    fits = max(2, 2 ** int(math.log2(_PASS_BYTES / (network.bytes_per_pixel * rule.height * rule.width))))
+    fits = max(2, 2 ** int(math.log2(_PASS_BYTES / (network.bytes_per_pixel * pixels))))
     passes = math.ceil(share / (settings.micro_batch or fits))
     batch_size = replicas * passes * math.ceil(share / passes)  # rounded up to equal micro-batches
-    epochs = settings.epochs or max(recipe.epochs, math.ceil(recipe.least_steps * batch_size / images))
-    steps = math.ceil(epochs * images / batch_size)
-    return Plan(
-        name, float(epochs), steps, batch_size, passes, settings.learning_rate or recipe.rate(network, batch_size)
-    )
+    usual = recipe.epochs * (1 if settings.target == "Category" else recipe.tensor_factor)
+    epochs = settings.epochs or max(usual, math.ceil(recipe.least_steps * batch_size / images))
+    steps = settings.steps or math.ceil(epochs * images / batch_size)
+    epochs = steps * batch_size / images if settings.steps else float(epochs)
+    rate = settings.learning_rate or recipe.rate(network, batch_size)
+    return Plan(recipe, epochs, steps, batch_size, passes, rate, settings.robust)

@@ -5,20 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tfnoise import __version__
-from tfnoise.data.selection import Selection
+from tfnoise import __version__, run_files
+from tfnoise.command import as_flags
 from tfnoise.errors import UserError
 from tfnoise.models import runs
-from tfnoise.models.classifier import Blueprint, assign_weights
+from tfnoise.models.classifier import assign_weights
 from tfnoise.progress import say
-from tfnoise.settings import TrainSettings, absolute
+from tfnoise.settings import absolute
 from tfnoise.storage import fingerprint, read_json, slug, staged, write_json
-from tfnoise.training.recipes import Plan
+from tfnoise.training.course import Course
 from tfnoise.training.step import Stepper
 
-_FILE_FLAGS = ("source", "hierarchy", "matrix", "speech_dir", "target")
+_FILE_FLAGS = ("source", "hierarchy", "matrix", "speech_dir", "target", "model_dir")
 # These say where things are or how often to save. What is read from those places is compared by its content.
 _FREE_FLAGS = (
     "source",
@@ -30,6 +28,7 @@ _FREE_FLAGS = (
     "checkpoint_seconds",
     "run_dir",
 )
+_OPT_IN = ("robust", "steps")  # unless set, these are no part of a default folder's name, which must stay the same
 _KEPT_CHECKPOINTS = 2
 
 
@@ -44,19 +43,17 @@ class Progress:
 
 
 class RunFolder:
-    def __init__(self, settings: TrainSettings, selection: Selection, codebook: np.ndarray | None, plan: Plan) -> None:
-        dataset = selection.dataset
-        self.blueprint = Blueprint(settings.model, tuple(dataset.classes), dataset.rule)
-        # With the recipe's defaults written out, the run resumes unchanged under a release with other defaults.
+    def __init__(self, course: Course) -> None:
+        settings, selection, codebook, plan = course.settings, course.selection, course.codebook, course.plan
+        self._course, dataset = course, selection.dataset
         self.flags: dict[str, Any] = dataclasses.asdict(settings) | {
             "dataset": dataset.name,
-            "data_dir": str(settings.data_folder),
-            "recipe": plan.recipe_name,
+            "data_dir": str(dataset.folder.parent),
             "epochs": plan.epochs,
             "batch_size": plan.batch_size,
-            "learning_rate": plan.peak_rate,
+            **course.defaults(),
         }
-        files = {name: absolute(self.flags[name]) for name in _FILE_FLAGS if self.flags[name]}
+        files = {name: absolute(self.flags[name]) for name in _FILE_FLAGS if self.flags.get(name)}
         if not settings.target.lower().endswith(".npy"):
             del files["target"]
         files = {name: path for name, path in files.items() if path.exists()}
@@ -67,9 +64,12 @@ class RunFolder:
             "labels": selection.fingerprint,
             "codebook": None if codebook is None else fingerprint(codebook.tobytes().hex()),
         }
-        self.fingerprint = fingerprint(self._identity)
+        if course.origin:
+            self._identity["origin"] = course.origin
+        named = {name: value for name, value in self._identity["flags"].items() if value or name not in _OPT_IN}
+        self.fingerprint = fingerprint(self._identity | {"flags": named})
         labels = selection.label_set.name if selection.label_set else None
-        words = dataset.name, settings.model, Path(settings.target).stem, labels
+        words = dataset.name, course.blueprint.model, self.flags.get("mode"), Path(settings.target).stem, labels
         name = f"{slug('-'.join(filter(None, words)))}-{self.fingerprint[:6]}"
         self.path = absolute(settings.run_dir or Path("runs") / name)
         self.flags["run_dir"] = str(self.path)
@@ -82,11 +82,18 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuses a folder that holds anything but this same run."""
-        if (self.path / runs.DESCRIPTION).exists():
-            if differences := self._differences(read_json(self.path / runs.DESCRIPTION)):
+        if (self.path / run_files.DESCRIPTION).exists():
+            if differences := self._differences(read_json(self.path / run_files.DESCRIPTION)):
                 raise UserError(f"{self.path} holds another run. {differences} Choose another --run_dir, or delete it.")
             return
-        ours = runs.FLAGS, runs.METRICS, runs.WEIGHTS, runs.SAVED_MODEL, runs.CHECKPOINTS, runs.EVENTS
+        ours = (
+            run_files.FLAGS,
+            run_files.METRICS,
+            run_files.WEIGHTS,
+            run_files.SAVED_MODEL,
+            run_files.CHECKPOINTS,
+            run_files.EVENTS,
+        )
         if taken := [name for name in ours if (self.path / name).exists()]:
             raise UserError(
                 f"{self.path} is not a run, and has a {taken[0]} that would be lost. Choose another --run_dir."
@@ -94,21 +101,16 @@ class RunFolder:
 
     def describe(self) -> None:
         about = {"tfnoise": __version__, "flags": self.flags, "identity": self._identity, "dataset": self._dataset}
-        write_json(self.path / runs.DESCRIPTION, self.blueprint.to_json() | about)
-        lines = [
-            f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-            for name, value in self.flags.items()
-            if value is not None and name != "source"  # the dataset knows its source, and may outlive it
-        ]
-        with staged(self.path / runs.FLAGS) as stage:
+        write_json(self.path / run_files.DESCRIPTION, self._course.blueprint.to_json() | about)
+        lines = as_flags(self.flags | {"source": None})  # the dataset knows its source, and may outlive it
+        with staged(self.path / run_files.FLAGS) as stage:
             stage.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def finished_metrics(self) -> dict[str, Any] | None:
-        is_whole = all((self.path / name).exists() for name in (runs.METRICS, runs.WEIGHTS, runs.SAVED_MODEL))
-        return read_json(self.path / runs.METRICS) if is_whole else None
+        return read_json(self.path / run_files.METRICS) if run_files.is_finished(self.path) else None
 
     def save(self, stepper: Stepper, progress: Progress) -> None:
-        path = self.path / runs.CHECKPOINTS / f"step-{progress.step:09d}.safetensors"
+        path = self.path / run_files.CHECKPOINTS / f"step-{progress.step:09d}.safetensors"
         runs.write_weights(path, stepper.state(), dataclasses.asdict(progress))
         self.prune(_KEPT_CHECKPOINTS)
 
@@ -131,7 +133,7 @@ class RunFolder:
         return Progress()
 
     def _checkpoints(self) -> list[Path]:
-        return sorted((self.path / runs.CHECKPOINTS).glob("step-*.safetensors"), reverse=True)
+        return sorted((self.path / run_files.CHECKPOINTS).glob("step-*.safetensors"), reverse=True)
 
     def _differences(self, stored: dict[str, Any]) -> str:
         """Flags that an older release did not have are not differences while they keep their defaults."""
@@ -142,11 +144,15 @@ class RunFolder:
                 "Its images differ (see --source, --dataset, --image_size and --test_fraction): it was trained on "
                 f"{name}{' before a change' if name == self._dataset['name'] else ''}."
             )
-        before = dataclasses.asdict(TrainSettings()) | stored["flags"]
+        if runs.command_of(stored) != self._course.command:
+            return f"It was made by tfnoise {runs.command_of(stored)}."
+        before = dataclasses.asdict(type(self._course.settings)()) | stored["flags"]
         if changed := [
             f"--{name} was {before[name]}, now {value}" for name, value in new["flags"].items() if before[name] != value
         ]:
             return f"Its flags differ: {'; '.join(changed)}."
+        if old.get("origin") != new.get("origin"):
+            return "It started from other weights (see --model_dir)."
         if old["labels"] != new["labels"]:
             return "Its labels differ (see --labels, --hierarchy and --matrix)."
         return "Its tensor labels differ (see --target and --speech_dir)." if old["codebook"] != new["codebook"] else ""

@@ -1,15 +1,27 @@
 """One update of a classifier, over any number of replicas and accumulated micro-batches."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tfnoise.backend import keras, tf
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.layers import training_pass
+from tfnoise.training import robust
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan
 
 _STATISTICS_RATE = 0.1  # PyTorch's batch norm momentum
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
+_LEAST_SIDE_TO_SHRINK = 28
+
+
+class Moment(NamedTuple):
+    """What changes from one step to the next."""
+
+    step: tf.Tensor
+    rate: tf.Tensor
+    robustness: tf.Tensor
 
 
 class Outcome(NamedTuple):
@@ -47,19 +59,32 @@ class Stepper:
         slots = {name: variable for slots in self._slots for name, variable in slots.items()}
         return self._classifier.named_weights() | slots | scaling
 
-    def __call__(self, batch: Any, step: int) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._step(batch, tf.constant(step, tf.int64), tf.constant(self._plan.rate(step), tf.float32))
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """After this block, the weights and the optimiser are as they were before it."""
+        before = [(variable, variable.numpy()) for variable in self.state().values()]
+        yield
+        for variable, value in before:
+            variable.assign(value)
 
-    def _distributed_step(self, batch: Any, step: tf.Tensor, rate: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def __call__(self, batch: Any, step: int, plan: Plan | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        """Another `plan` may differ in its rate and its length, at no cost in tracing."""
+        plan = plan or self._plan
+        shares = (tf.constant(value, tf.float32) for value in (plan.rate(step), robust.strength(step / plan.steps)))
+        moment = Moment(tf.constant(step, tf.int64), *shares)
+        return self._step(batch, moment, step < plan.recipe.shrunk_share * plan.steps)
+
+    def _distributed_step(self, batch: Any, moment: Moment, is_shrunk: bool) -> tuple[tf.Tensor, tf.Tensor]:
         strategy = self._devices.strategy
-        return strategy.experimental_local_results(strategy.run(self._replica_step, (*batch, step, rate)))[0]
+        return strategy.experimental_local_results(strategy.run(self._replica_step, (*batch, moment, is_shrunk)))[0]
 
     def _replica_step(
-        self, images: tf.Tensor, labels: tf.Tensor, step: tf.Tensor, rate: tf.Tensor
+        self, images: tf.Tensor, labels: tf.Tensor, moment: Moment, is_shrunk: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
         context, passes, replicas = tf.distribute.get_replica_context(), self._plan.passes, self._devices.replicas
+        step, rate, robustness = moment
         first = (step * replicas + tf.cast(context.replica_id_in_sync_group, tf.int64)) * passes
-        outcome = self._accumulated(images, labels, first)
+        outcome = self._accumulated(_shrunk(images) if is_shrunk else images, labels, first, robustness)
         if replicas > 1:
             outcome = context.all_reduce("SUM", outcome)
         if passes * replicas > 1:
@@ -70,15 +95,15 @@ class Stepper:
             self._update(outcome, step, rate)
         return outcome.loss, outcome.accuracy
 
-    def _accumulated(self, images: tf.Tensor, labels: tf.Tensor, first: tf.Tensor) -> Outcome:
+    def _accumulated(self, images: tf.Tensor, labels: tf.Tensor, first: tf.Tensor, robustness: tf.Tensor) -> Outcome:
         """The sum over this replica's micro-batches, one at a time. `first` numbers the first in the whole run."""
         passes = self._plan.passes
         if passes == 1:
-            return self._outcome(images, labels, first)
+            return self._outcome(images, labels, first, robustness)
         images, labels = tf.reshape(images, [passes, -1, *images.shape[1:]]), tf.reshape(labels, [passes, -1])
 
         def add_next(index: tf.Tensor, total: Outcome) -> tuple[tf.Tensor, Outcome]:
-            outcome = self._outcome(images[index], labels[index], first + index)
+            outcome = self._outcome(images[index], labels[index], first + index, robustness)
             return index + 1, tf.nest.map_structure(tf.add, total, outcome)
 
         statistics = {name: tf.zeros(weight.shape) for name, weight in self._classifier.batch_statistics().items()}
@@ -86,18 +111,21 @@ class Stepper:
         start = tf.constant(0, tf.int64), zero
         return tf.while_loop(lambda index, _: index < passes, add_next, start, parallel_iterations=1)[1]
 
-    def _micro_batch(self, images: tf.Tensor, labels: tf.Tensor, number: tf.Tensor) -> Outcome:
+    def _micro_batch(self, images: tf.Tensor, labels: tf.Tensor, number: tf.Tensor, robustness: tf.Tensor) -> Outcome:
         head, variables = self._classifier.head, [weight.value for weight in self._weights]
         with tf.GradientTape() as tape, training_pass(tf.stack([tf.constant(self._seed, tf.int64), number])) as current:
-            outputs = self._classifier.outputs(tf.cast(images, tf.float32) / 255, tf.as_dtype(self._devices.precision))
-            loss = tf.reduce_mean(head.loss(outputs, labels, self._plan.recipe.label_smoothing))
+            outputs = self._classifier.batch_outputs(images, tf.as_dtype(self._devices.precision))
+            losses, scores = head.loss(outputs, labels, self._plan.recipe.label_smoothing), head.scores(outputs)
+            if self._plan.robust:
+                losses *= robust.label_weights(head.rough_scale * scores, labels, robustness)
+            loss = tf.reduce_mean(losses)
             scaled = loss * self._loss_scale if self._is_scaled else loss
         # A bias before a batch norm has no gradient, but still decays.
         gradients = [
             tf.zeros(variable.shape) if gradient is None else gradient
             for variable, gradient in zip(variables, tape.gradient(scaled, variables), strict=True)
         ]
-        accuracy = tf.reduce_mean(tf.cast(tf.argmax(head.scores(outputs), axis=1) == labels, tf.float32))
+        accuracy = tf.reduce_mean(tf.cast(tf.argmax(scores, axis=1) == labels, tf.float32))
         return Outcome(loss, accuracy, gradients, current.statistics)
 
     def _update(self, outcome: Outcome, step: tf.Tensor, rate: tf.Tensor) -> None:
@@ -120,3 +148,10 @@ class Stepper:
         spell = tf.where(is_finite, self._finite_steps + 1, 0.0)
         self._loss_scale.assign(scale * tf.where(is_finite, tf.where(spell >= _STEPS_TO_DOUBLE, 2.0, 1.0), 0.5))
         self._finite_steps.assign(spell % _STEPS_TO_DOUBLE)
+
+
+def _shrunk(images: tf.Tensor) -> tf.Tensor:
+    """Three quarters of the side, which is about half the work. Tiny images have nothing to spare."""
+    if min(images.shape[1:3]) < _LEAST_SIDE_TO_SHRINK:
+        return images
+    return tf.image.resize(tf.cast(images, tf.float32), [side * 3 // 4 for side in images.shape[1:3]])

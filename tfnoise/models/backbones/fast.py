@@ -6,7 +6,8 @@ from tfnoise.backend import tf
 from tfnoise.models.backbones.base import Backbone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, fan_in_uniform, halve, like
 
-_WIDTHS, _PATCH = (32, 128, 192), 2
+WIDTHS, WIDER = (32, 128, 192), (64, 256, 256)
+_PATCH = 2
 _LARGEST_SIDE = 64
 _EIGENVALUE_FLOOR, _NO_VARIANCE = 5e-4, 1e-6
 
@@ -51,11 +52,11 @@ def _near_identity(random: Random, channels: int, filters: int) -> np.ndarray:
 
 
 class FastBackbone(Backbone):
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, widths: tuple[int, ...] = WIDTHS) -> None:
         whitening = Whitening()
         blocks: dict[str, Layer] = {"stem": whitening}
         channels = whitening.filters
-        for number, filters in enumerate(_WIDTHS, start=1):
+        for number, filters in enumerate(widths, start=1):
             name = f"block{number}"
             first, second = (BatchNorm(f"{name}.bn{index}", filters, scale=False) for index in (1, 2))
             blocks[name] = Chain(

@@ -12,10 +12,10 @@ from tfnoise.labels.hierarchies import readable
 from tfnoise.labels.names import ClassIndex
 from tfnoise.models.loading import Model
 from tfnoise.progress import say
-from tfnoise.settings import ModelSettings
+from tfnoise.settings import DataSettings
 
 
-def dataset_for(model: Model, settings: ModelSettings) -> Dataset:
+def dataset_for(model: Model, settings: DataSettings) -> Dataset:
     """The dataset that the settings name, or else a run's own, provided that it is still what the run saw."""
     if settings.source or settings.dataset:
         # With a baked dataset, --image_size is about the model alone.
@@ -25,7 +25,7 @@ def dataset_for(model: Model, settings: ModelSettings) -> Dataset:
             say("Warning: the run saw this source differently split or sized, so it may have trained on these images.")
         return dataset
     if model.run is None:
-        raise UserError("This model has no dataset of its own. Give image files, or --source or --dataset to score on.")
+        raise UserError("This model has no dataset of its own. Give --source or --dataset.")
     own: dict[str, Any] = model.run["dataset"]
     is_here = settings.data_dir or (settings.data_folder / own["name"] / MANIFEST).exists()
     dataset = open_dataset(

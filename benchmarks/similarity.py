@@ -1,0 +1,93 @@
+"""The time and memory of `tfnoise cca`, beside the networks' forward passes and beside ckatorch."""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from timing import alone, hardware, interleaved, print_table, time_command
+
+_IMAGES = 3600
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reference", help="a run")
+    parser.add_argument("model", help="another run, on the same dataset")
+    options = parser.parse_args()
+    print(hardware(), "\n")
+    comparison, forward, pair = alone(_beside_forward_passes, options.reference, options.model)
+    print(f"A comparison: {comparison:.1f} s, {comparison / forward:.2f}× the three networks' forward passes.\n")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-m",
+            "tfnoise.cca",
+            f"--reference={options.reference}",
+            f"--model_dir={options.model}",
+        ]
+        timings = {
+            limit: time_command([*command, f"--out_dir={folder}", f"--limit={limit}"]) for limit in (_IMAGES, 10_000)
+        }
+    print_table(
+        ["Images", "Command, s", "MB"],
+        [(n, f"{one.seconds:.1f}", f"{one.megabytes:.0f}") for n, one in timings.items()],
+    )
+    print()
+    print_table(["Activations", "ckatorch's CKA, s", "cka", "pwcca", "svcca"], [])
+    contenders = {metric: partial(_ours, metric, *pair) for metric in ("cka", "pwcca", "svcca")}
+    theirs, *ours = interleaved({"ckatorch": partial(_ckatorch, *pair), **contenders}, 2, warm_up_steps=1).values()
+    cells = " | ".join(f"{one.seconds:.2f} s: **{theirs.seconds / one.seconds:.1f}×**" for one in ours)
+    print(f"| {pair[0].shape} | {theirs.seconds:.2f} | {cells} |", flush=True)
+
+
+def _beside_forward_passes(reference: str, other: str) -> tuple[float, float, list[np.ndarray]]:
+    """The forward passes are traced beforehand, and timed before and after. The comparison includes all its set-up."""
+    from tfnoise import api
+    from tfnoise.backend import tf
+    from tfnoise.models.convolution import fixed_weights
+    from tfnoise.models.scoring import Scorer
+    from tfnoise.models.subjects import dataset_for
+
+    models = [api.load_model(api.ModelSettings(model_dir=name)) for name in (reference, other)]
+    examples = dataset_for(models[0], api.DataSettings()).train.sample(_IMAGES, 0)
+
+    def features_of(model: api.Model, images: tf.Tensor) -> tf.Tensor:
+        with fixed_weights():
+            return model.ours("The benchmark").features(images)
+
+    scorers = [Scorer(partial(features_of, model), model.rule) for model in models]
+    for scorer in scorers:
+        scorer.scores(examples[:256])
+    features, seconds = [], []
+    for scorer in scorers:
+        started = time.perf_counter()
+        features.append(scorer.scores(examples))
+        seconds.append(time.perf_counter() - started)
+        if scorer is scorers[0]:
+            with tempfile.TemporaryDirectory() as folder:
+                api.cca(api.SimilaritySettings(reference=reference, model_dir=other, out_dir=folder))
+            comparison = time.perf_counter() - started - seconds[0]
+    return comparison, 2 * seconds[0] + seconds[1], features
+
+
+def _ours(metric: str, one: np.ndarray, other: np.ndarray) -> Callable[[], object]:
+    """With the chance level, which the peer does not give."""
+    from tfnoise.probes.similarity.streams import Comparison, Pair
+
+    batch = [{"layer": one}, {"layer": other}]
+    return lambda: Comparison([Pair("layer", 1, "layer")], batch, len(one), metric).distances([batch])
+
+
+def _ckatorch(one: np.ndarray, other: np.ndarray) -> Callable[[], object]:
+    import torch
+    from ckatorch.core import cka_base
+
+    return partial(cka_base, torch.tensor(one), torch.tensor(other))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+import csv
+import json
+import re
+import shutil
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, picture, result_of, save, start
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import ttest_rel
+
+from tfnoise import api
+from tfnoise.reporting.measurements import Measurement, paired
+from tfnoise.reporting.study_page import sections
+from tfnoise.storage import read_json, write_json
+from tfnoise.studies.grid import expand
+from tfnoise.studies.jobs import Planner
+from tfnoise.studies.results import measurements
+from tfnoise.study import COMMAND
+
+
+def cells(*flags):
+    return expand(COMMAND.parse(flags)[0])
+
+
+def config(name):
+    return cells(f"--flagfile={ROOT / 'configs' / name}.flags")
+
+
+def test_a_grid_has_each_distinct_run_once():
+    found = cells("--noise=none,uniform,wordnet", "--noise_rate=0,0.4", "--clusters=2,5", "--noflip", "--seed=3,4")
+    assert [cell.name for cell in found][::2] == [
+        "seed=3",
+        "noise=uniform noise_rate=0.4 seed=3",
+        "noise=wordnet noise_rate=0.4 clusters=2 seed=3",
+        "noise=wordnet noise_rate=0.4 clusters=5 seed=3",
+    ]
+    assert not any(cell.settings.flip for cell in found)
+    assert {(cell.reference.noise, cell.reference.seed + cell.settings.seed) for cell in found} == {(None, 7)}
+    assert [cell.settings.source for cell in cells("--source=José's cats,C:\\b", "--robust=true")] == [
+        "José's cats",
+        "C:\\b",
+    ]
+
+
+def test_the_full_grids_are_the_papers():
+    noise = Counter(
+        (one.model, one.noise, one.clusters) for one in (cell.settings for cell in config("study_noise_paper"))
+    )
+    assert {key[1:]: count for key, count in noise.items() if key[0] == "resnet50"} == {
+        (None, None): 3,
+        ("uniform", None): 6,
+        ("wordnet", 50): 6,
+        ("wordnet", 10): 6,
+    }
+    assert noise.total() == 21 + 2 * 5
+    whole = [cell.settings for cell in config("study_tensor_paper") if cell.settings.train_fraction == 1]
+    assert len({(one.dataset, one.model, one.target, one.seed) for one in whole}) == len(whole) == 2 * 2 * 48 * 5
+    assert [len(config(name)) for name in ("quick_study", "study_noise_small", "study_tensor_small")] == [18, 30, 66]
+
+
+def test_a_runs_folder_follows_its_inputs_and_not_the_grid(folder, tmp_path):
+    def place(**settings):
+        return Planner(tmp_path).run(api.TrainSettings(source=folder, **settings)).folder
+
+    first = place()
+    assert place(checkpoint_seconds=5) == first != place(epochs=2)
+    Path("own.csv").write_text("id,label\ncat/0.png,dog\n")
+    api.make_labels(api.LabelSettings(source=folder, import_csv="own.csv"))
+    relabelled = place(labels="own")
+    Path("own.csv").write_text("id,label\ncat/0.png,fox\n")
+    api.make_labels(api.LabelSettings(source=folder, import_csv="own.csv"))
+    assert place(labels="own") != relabelled
+    save(picture(9), folder / "cat" / "new.png")
+    assert place() != first
+
+
+def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_folder):
+    common = [f"--source={split_folder}", "--steps=3", "--precision=float32", "--json"]
+    grid = [*common, "--noise=none,uniform", "--noise_rate=0.5", "--probe=cca --layers=block1"]
+    whole, first = start("study", *grid, "--study_dir=whole"), start("study", *grid, "--shard=1/2")
+    while not list(Path().glob("study/runs/*/run.json")):
+        assert first.poll() is None
+        time.sleep(0.05)
+    first.kill()
+    first.communicate()
+    for process in (start("study", *grid, "--shard=2/2"), start("study", *grid, "--shard=1/2"), whole):
+        assert not result_of(process)["failed"]
+    table = Path("study/results.csv").read_text()
+    assert table == Path("whole/results.csv").read_text() and ",distance,block1," in table
+
+    stamps = {path: path.stat().st_mtime_ns for path in Path().glob("study/runs/*/metrics.json")}
+    grown = start("study", *grid, "--also=--noise=none --labels=absent")
+    output, errors = grown.communicate()
+    assert grown.returncode and re.search(r"labels=absent: .*no label set", errors) and "1 of 3 runs" in errors
+    assert json.loads(output)["finished"] == 2 and Path("study/results.csv").read_text() == table
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100)), min_size=2, max_size=6))
+def test_a_difference_is_resolved_when_a_paired_t_test_says_so(pairs):
+    one, other = ({seed: pair[side] for seed, pair in enumerate(pairs)} for side in (0, 1))
+    found = paired(one | {99: 5}, dict(reversed(other.items())))
+    if len({first - second for first, second in pairs}) > 1:
+        test = ttest_rel(*zip(*pairs, strict=True))
+        assert found.interval == pytest.approx(tuple(test.confidence_interval()))
+        assert (found.verdict != "unresolved") == (test.pvalue < 0.05)
+    assert paired({0: 1}, {0: 0}).verdict == "unresolved"
+
+
+def test_noise_is_compared_with_clean_labels_and_with_other_noise():
+    rows = [
+        Measurement(
+            "run", (*condition, ("train_fraction", 1)), seed, "train", "test_accuracy", "", accuracy + seed * spread
+        )
+        for noise, rate, clusters, accuracy, spread in (
+            (None, None, None, 0.9, 0.01),
+            ("uniform", 0.4, None, 0.7, 0.011),
+            ("wordnet", 0.4, 5, 0.72, 0),
+        )
+        for condition in [(("target", "Category"), ("noise", noise), ("noise_rate", rate), ("clusters", clusters))]
+        for seed in range(3)
+    ]
+    table, by_rate = sections(rows)
+    assert [(name, baseline, one.verdict) for name, baseline, _, one in table.comparisons] == [
+        ("uniform, at 40%", "no noise", "lower"),
+        ("wordnet (5 clusters), at 40%", "no noise", "lower"),
+        ("wordnet (5 clusters), at 40%", "uniform, at 40%", "unresolved"),
+    ]
+    assert [(at, one.mean) for _, at, one in by_rate.summaries][:2] == [
+        (0, pytest.approx(0.91)),
+        (0.4, pytest.approx(0.711)),
+    ]
+
+
+def test_a_report_names_every_difference_and_keeps_test_sets_apart(finished_runs, tmp_path):
+    for name, flags, metrics in (
+        ("a", {}, {}),
+        ("b", {"robust": True, "epochs": 1}, {}),
+        ("c", {}, {"test_set": "1f"}),
+    ):
+        run = shutil.copytree(finished_runs["Category"]["run_dir"], tmp_path / name)
+        about = read_json(run / "run.json")
+        write_json(run / "run.json", about | {"flags": about["flags"] | flags})
+        write_json(run / "metrics.json", read_json(run / "metrics.json") | metrics)
+    own, relabelled = sections(measurements({tmp_path / name: [] for name in "abc"}))[:2]
+    assert [name for name, _, _ in own.summaries] == ["not robust, epochs=20.0", "robust, epochs=1"]
+    assert "test_set=1f" in relabelled.detail and not own.comparisons + relabelled.comparisons
+
+
+def test_a_report_of_any_runs_holds_their_probes_and_keeps_names_as_text(finished_runs, tmp_path):
+    for target, metrics in finished_runs.items():
+        run = shutil.copytree(metrics["run_dir"], tmp_path / "runs" / f"={target}")
+        about = read_json(run / "run.json")
+        write_json(run / "run.json", about | {"flags": about["flags"] | {"target": f"<b>${target}$"}})
+    attacked = api.attack(api.AttackSettings(model_dir="runs/=Category", attack="fgsm"))
+    written = api.report(api.ReportSettings(paths=("runs",)))
+    rows = list(csv.DictReader(Path(written["results"]).read_text().splitlines()))
+    assert {row["run"]: float(row["value"]) for row in rows if row["metric"] == "test_accuracy"} == {
+        f"'={target}": metrics["test_accuracy"] for target, metrics in finished_runs.items()
+    }
+    assert [float(row["value"]) for row in rows if row["metric"] == "accuracy"] == [
+        attacked["clean_accuracy"],
+        *(row["accuracy"] for row in attacked["results"]),
+    ]
+    page = Path(written["report"]).read_text("utf-8")
+    assert "Accuracy against ε" in page and "&lt;b&gt;" in page and "<b>" not in page and "http:" not in page

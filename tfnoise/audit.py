@@ -1,0 +1,42 @@
+"""Find wrong labels, and tell honest confusion from guessing."""
+
+import shlex
+
+from tfnoise.command import Command, Result, share
+from tfnoise.errors import listed
+from tfnoise.probe_settings import AuditSettings
+
+_ANNOTATORS_SHOWN = 5
+
+
+def describe(result: Result) -> str:
+    lines = [f"About {result['estimated_noise_rate']:.1%} of the training labels are wrong."]
+    if result["test_noise_rate"] is not None:
+        lines.append(f"So are about {result['test_noise_rate']:.1%} of the test labels.")
+    if result["careless_share"] is not None:
+        lines.append(
+            f"{result['careless_share']:.0%} of the mistakes look like guesses; the rest stay among similar classes."
+        )
+    lines += [
+        f"  {row['annotator']} guesses {share(row, 'careless_rate')}"
+        for row in result["annotators"][:_ANNOTATORS_SHOWN]
+    ]
+    if result["unjudged_classes"]:
+        lines.append(
+            f"Cannot judge these classes, which have too few images: {listed(result['unjudged_classes'], 20)}."
+        )
+    place = f"--dataset={result['dataset']} --data_dir={shlex.quote(result['data_dir'])}"
+    return "\n".join(
+        [
+            *lines,
+            f"{result['flagged']:,} of {result['images']:,} images are flagged. Review them in {result['report']}",
+            f"or fill in the decision column of {result['issues']}",
+            f"Then: tfnoise labels {place} --import_csv=FILE",
+        ]
+    )
+
+
+COMMAND = Command("audit", __doc__, AuditSettings, "tfnoise.probes.audit.auditing:audit", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

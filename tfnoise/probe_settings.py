@@ -1,0 +1,110 @@
+"""The settings of the commands that measure a model or a set of labels."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tfnoise.errors import UserError
+from tfnoise.settings import POSITIVE, ModelSettings, NoiseSettings, at_least, comma_list, setting
+
+ATTACKS = ("auto", "fgsm", "bim", "pgd", "apgd", "square", "gap")
+NORMS = ("linf", "l2")
+LOSSES = ("own", "ce", "margin", "dlr")
+METRICS = ("pwcca", "svcca", "cka")
+
+_OUT_DIR_HELP = "Folder for the results. Default: under probes/ in the run, or under runs/ for another model."
+_NORM_SPELLINGS = {"inf": "linf", "2": "l2"}
+_GRADIENT_ATTACKS = ("fgsm", "bim", "pgd", "apgd")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackSettings(ModelSettings):
+    attack: str = setting("auto", "The attack. auto is the worst case over several.", choices=ATTACKS)
+    epsilon: str | None = setting(
+        None,
+        "Sizes of the change to pixels in [0, 1], with commas. Default: 2/255,8/255; in L2, 0.25,0.5; for gap, 10/255.",
+    )
+    norm: str = setting("linf", "How a change's size is measured.", choices=NORMS)
+    targeted: bool = setting(False, "Aim at a seeded, random wrong class.")
+    loss: str | None = setting(
+        None,
+        "What the gradient climbs; own is the run's training loss. Default: ce for fgsm and bim, else margin.",
+        choices=LOSSES,
+    )
+    steps: int | None = setting(
+        None, "Steps or queries. Default: bim 5, pgd 20, apgd 100, square 5000, gap 1000.", limit=at_least(1)
+    )
+    step_size: float | None = setting(
+        None, "For bim and pgd: a step as a share of ε. Default: bim 1 / steps, pgd 2.5 / steps.", limit=POSITIVE
+    )
+    limit: int = setting(1000, "Most test images to attack, chosen by the seed.", limit=at_least(1))
+    labels: str | None = setting(None, "A stored label set to score against.")
+    perturbation: str | None = setting(None, "For gap: a saved perturbation.npy to try, in place of training one.")
+    save: bool = setting(False, "Keep the adversarial images, as .npy files.")
+    out_dir: str | None = setting(None, _OUT_DIR_HELP)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "norm", _NORM_SPELLINGS.get(self.norm.lower(), self.norm))
+        super().__post_init__()
+        for name, attacks in (
+            ("loss", _GRADIENT_ATTACKS),
+            ("steps", ("bim", "pgd", "apgd", "square", "gap")),
+            ("step_size", ("bim", "pgd")),
+            ("perturbation", ("gap",)),
+        ):
+            if getattr(self, name) is not None and self.attack not in attacks:
+                raise UserError(f"--{name} goes with --attack={'|'.join(attacks)}.")
+        if self.attack == "gap" and (self.targeted or self.norm != "linf" or len(self.epsilons) > 1):
+            raise UserError("gap is untargeted, in L∞, and takes one --epsilon.")
+        if self.norm == "linf" and (largest := self.epsilons[-1]) >= 1:
+            raise UserError(
+                f"--epsilon={largest:g} would allow any image, as pixels are in [0, 1]. Did you mean {largest:g}/255?"
+            )
+        if self.epsilons[0] < 0:
+            raise UserError(f"--epsilon must not be negative, but is {self.epsilon}.")
+
+    @property
+    def epsilons(self) -> list[float]:
+        """From small to large."""
+        default = "10/255" if self.attack == "gap" else "2/255,8/255" if self.norm == "linf" else "0.25,0.5"
+        text = default if self.epsilon is None else str(self.epsilon)
+        try:
+            parts = (word.partition("/") for word in text.split(","))
+            return sorted({float(Fraction(above) / Fraction(below if bar else 1)) for above, bar, below in parts})
+        except (ValueError, ZeroDivisionError, OverflowError) as error:
+            raise UserError(f"--epsilon must be numbers with commas, as in 0.01,8/255, but is {text}.") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimilaritySettings(ModelSettings):
+    model_dir: str | None = setting(
+        None, "Models to compare with the reference, with commas; or .npy files of [samples, features]."
+    )
+    reference: str | None = setting(None, "A model or a .npy file. A model on its own gets only its class geometry.")
+    metric: str = setting("pwcca", "The distance between two representations.", choices=METRICS)
+    layers: str | None = setting(
+        None, "Layers to compare, with commas; REFERENCE_LAYER:MODEL_LAYER where names differ. Default: all in common."
+    )
+    limit: int | None = setting(
+        None, "Most training images to use. Default: 3600, or all rows of a .npy file.", limit=at_least(4)
+    )
+    hierarchy: str | None = setting(None, "For class geometry: a child,parent file. Default: the built-in WordNet.")
+    out_dir: str | None = setting(None, _OUT_DIR_HELP)
+
+    def _check_model(self) -> None:
+        if not self.reference:
+            raise UserError("Give --reference, and as --model_dir the models or .npy files to compare with it.")
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, comma_list(self.model_dir or ""))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditSettings(NoiseSettings):
+    model_dir: str | None = setting(
+        None,
+        "A run or ImageNet weights whose features judge the labels, or none to train on the images themselves. "
+        "Default: ImageNet weights for up to 10,000 images, and none for more.",
+    )
+    flip: bool = setting(True, "Let a judge that is trained here mirror images. Use --noflip for text and the like.")
+    out_dir: str | None = setting(None, "Folder for issues.csv and report.html. Default: audits/DATASET.")

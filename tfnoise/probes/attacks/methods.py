@@ -1,0 +1,141 @@
+"""The table of attacks on single images, and `auto`, which takes the worst case over several."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from tfnoise.models.loading import Model
+from tfnoise.probe_settings import AttackSettings
+from tfnoise.probes.attacks.climbing import Climb, Climber
+from tfnoise.probes.attacks.goals import Found, Victims
+from tfnoise.probes.attacks.norms import NORMS
+from tfnoise.probes.attacks.square import Searcher
+
+_MOST_RIVALS = 9
+_CHECKING_QUERIES, _FULL_QUERIES = 200, 5000
+_NEAR = 0.5  # an image is near to breaking when attacks have closed this share of its clean margin
+_CHECKED_IMAGES, _SUSPICIOUS_SHARE = 32, 0.1
+
+
+class Attacker:
+    """Runs `settings.attack`. `breaks` counts the images that each of `auto`'s stages was the first to break."""
+
+    def __init__(self, model: Model, settings: AttackSettings) -> None:
+        self.settings, self.random = settings, np.random.default_rng(settings.seed)
+        self.climber = Climber(model, NORMS[settings.norm], settings.targeted)
+        self.searcher = Searcher(model, settings.norm, settings.targeted)
+        self.breaks: Counter[str] = Counter()
+        self.signs: set[str] = set()  # that the gradients mislead
+
+    def __call__(self, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
+        """`scores` are the model's for the victims as they are."""
+        return METHODS[self.settings.attack](self, victims, scores, epsilon)
+
+
+Method = Callable[[Attacker, Victims, np.ndarray, float], Found]
+
+
+def _climbing(loss: str, steps: int, reach: float, **options: bool) -> Method:
+    """`reach` is the length in ε of all the steps together, or of the first where they adapt."""
+
+    def method(attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
+        settings = attacker.settings
+        count = settings.steps or steps
+        size = settings.step_size or (reach if options.get("adapts") else reach / count)
+        return attacker.climber.climb(
+            victims, epsilon, Climb(settings.loss or loss, count, size, **options), attacker.random
+        )
+
+    return method
+
+
+def _square(attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
+    return attacker.searcher.search(victims, epsilon, attacker.settings.steps or _FULL_QUERIES, attacker.random)
+
+
+class _Cascade:
+    """The best that any stage has found for each victim. Every loss here ignores the scale of the scores."""
+
+    def __init__(self, attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> None:
+        self._attacker, self._victims, self._epsilon = attacker, victims, epsilon
+        count = len(victims.labels)
+        self.found = Found(victims.images.copy(), np.full(count, -np.inf, np.float32), *np.zeros((2, count), bool))
+        others = np.where(np.arange(scores.shape[1]) == victims.labels[:, None], -np.inf, scores)
+        self._rivals = np.argsort(-others, axis=1)[:, : min(_MOST_RIVALS, scores.shape[1] - 1)]
+        wanted = victims.aims if attacker.settings.targeted else self._rivals[:, 0]
+        self._clean_leads = scores[np.arange(count), wanted] - scores.max(axis=1)
+
+    def run(self) -> Found:
+        self._climb("one step", Climb("margin", 1, 1.0))
+        self._check_one_step()
+        self._climb("short climb", Climb("soft", 10, 1.0, adapts=True))
+        ranked = self._rank_rivals()
+        for place in range(min(3, ranked.shape[1])):
+            aims = ranked[:, place]
+            self._climb("long climb", Climb("margin", 100 if place == 0 else 50, adapts=True), aims, place > 0)
+        for loss in ("soft", "margin"):
+            self._climb("restart", Climb(loss, 100, starts_at_random=True, adapts=True), ranked[:, 0], True)
+        has_gradients = self.found.is_informed.copy()
+        if self._search(_CHECKING_QUERIES, ~self.found.is_broken):
+            self._attacker.signs.add("a search without gradients gets further than they do")
+        misleads = bool(self._attacker.signs)
+        self._search(_FULL_QUERIES, ~self.found.is_broken & (misleads | ~has_gradients) & self.found.is_informed)
+        return self.found._replace(is_informed=has_gradients)
+
+    def _check_one_step(self) -> None:
+        """Small steps should break whatever one large step does. A sample shows whether they do."""
+        if len(rows := np.flatnonzero(self.found.is_broken)[:_CHECKED_IMAGES]):
+            climb, attacker = Climb("margin", 20, 0.125), self._attacker
+            found = attacker.climber.climb(self._victims.rows(rows), self._epsilon, climb, attacker.random)
+            if np.mean(~found.is_broken) > _SUSPICIOUS_SHARE:
+                attacker.signs.add("one step breaks images that many small steps do not")
+
+    def _rank_rivals(self) -> np.ndarray:
+        """Tries each likely class briefly, and returns [N, rivals], the most promising first."""
+        if self._attacker.settings.targeted:
+            return self._victims.aims[:, None]
+        leads = [self._climb("each class", Climb("margin", 8, 1.0, adapts=True), aims) for aims in self._rivals.T]
+        return np.take_along_axis(self._rivals, np.argsort(-np.column_stack(leads), axis=1, kind="stable"), axis=1)
+
+    def _climb(self, stage: str, climb: Climb, aims: np.ndarray | None = None, only_near: bool = False) -> np.ndarray:
+        """Returns each victim's lead under this climb alone."""
+        is_open = ~self.found.is_broken
+        if only_near:
+            is_open &= self.found.leads > (1 - _NEAR) * self._clean_leads
+        leads = np.full(len(is_open), -np.inf)
+        if is_open.any():
+            victims = self._victims if aims is None else self._victims._replace(aims=aims)
+            found = self._attacker.climber.climb(victims.rows(is_open), self._epsilon, climb, self._attacker.random)
+            leads[is_open] = found.leads
+            self._keep(stage, is_open, found)
+        return leads
+
+    def _search(self, queries: int, is_open: np.ndarray) -> bool:
+        """Returns whether it did better than the gradients."""
+        if not is_open.any():
+            return False
+        before = self.found.leads[is_open]
+        found = self._attacker.searcher.search(
+            self._victims.rows(is_open), self._epsilon, queries, self._attacker.random
+        )
+        self._keep("square", is_open, found)
+        return bool(found.is_broken.any() or np.mean(found.leads > before + 0.01 * np.abs(before)) > _SUSPICIOUS_SHARE)
+
+    def _keep(self, stage: str, is_open: np.ndarray, found: Found) -> None:
+        rows = np.flatnonzero(is_open)
+        self.found.is_informed[rows] |= found.is_informed
+        is_better = found.is_broken | (found.leads > self.found.leads[rows])
+        for whole, part in zip(self.found[:3], found[:3], strict=True):
+            whole[rows[is_better]] = part[is_better]
+        self._attacker.breaks[stage] += int(found.is_broken.sum())
+
+
+METHODS: dict[str, Method] = {
+    "auto": lambda *arguments: _Cascade(*arguments).run(),
+    "fgsm": _climbing("ce", 1, 1.0, keeps_last=True),
+    "bim": _climbing("ce", 5, 1.0, keeps_last=True),
+    "pgd": _climbing("margin", 20, 2.5, starts_at_random=True),
+    "apgd": _climbing("margin", 100, 2.0, starts_at_random=True, adapts=True),
+    "square": _square,
+}

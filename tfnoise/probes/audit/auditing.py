@@ -1,0 +1,136 @@
+"""From a dataset to a ranked list of suspect labels: the work of `tfnoise.audit`."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfnoise.data.dataset import Examples
+from tfnoise.data.label_import import DROP
+from tfnoise.data.selection import Selection, select
+from tfnoise.errors import UserError
+from tfnoise.labels.estimation import Estimate, estimate_noise
+from tfnoise.probe_settings import AuditSettings
+from tfnoise.probes.audit.judges import opinions
+from tfnoise.probes.audit.review import write_review
+from tfnoise.progress import say
+from tfnoise.reporting.intervals import wilson
+from tfnoise.settings import CodebookSettings, absolute
+from tfnoise.storage import checksum, locked, read_json, slug, write_json
+from tfnoise.tables import write_table
+
+ISSUES, REPORT, RESULT = "issues.csv", "report.html", "audit.json"
+MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
+_LEAST_AGREEMENT = 1 / 3
+
+
+def audit(settings: AuditSettings) -> dict[str, Any]:
+    """Judges every label, writes `issues.csv` and `report.html`, and returns the estimates."""
+    selection = select(settings.recast(CodebookSettings))
+    dataset, train, test = selection.dataset, selection.train, selection.test
+    classes, examples = dataset.classes, train + test
+    if len(examples) * len(classes) > MOST_SCORES or len(classes) > MOST_CLASSES:
+        raise UserError(
+            f"The audit is limited to {MOST_CLASSES:,} classes and {MOST_SCORES:,} images × classes; this dataset has "
+            f"{len(examples):,} images in {len(classes):,} classes. Audit some of the classes at a time."
+        )
+    folder = _free_folder(settings, selection)
+    with locked(folder / RESULT):
+        scores, judge = opinions(selection, settings)
+        if not _is_free(folder):  # edited while the judge was at work
+            folder = _first_free(folder)
+            say(f"{ISSUES} was edited meanwhile, so the results go to {folder}")
+        if (agreement := np.mean(scores.argmax(axis=1) == examples.labels)) < _LEAST_AGREEMENT:
+            say(
+                f"Warning: the judge agrees with only {agreement:.0%} of the labels, so its own mistakes may pass for "
+                "noise. Trust the ranking more than the rates, or give better weights as --model_dir."
+            )
+        estimate = estimate_noise(scores, examples.labels, len(train))
+        order = np.argsort(-estimate.doubt, kind="stable")
+        result = {
+            "dataset": dataset.name,
+            "data_dir": str(dataset.folder.parent),
+            "labels": selection.label_set.name if selection.label_set else None,
+            "judge": judge,
+            "agreement": float(agreement),
+            "images": len(examples),
+            "flagged": int(estimate.is_flagged.sum()),
+            "estimated_noise_rate": estimate.rate,
+            "test_noise_rate": float(estimate.is_flagged[len(train) :].mean()) if len(test) else None,
+            "careless_rate": estimate.careless_rate,
+            "careless_share": estimate.careless_share,
+            "annotators": _annotators(selection, examples, estimate),
+            "unjudged_classes": [classes[index] for index in estimate.unjudged],
+            "issues": str(folder / ISSUES),
+            "report": str(folder / REPORT),
+        }
+        dropped = sorted({*dataset.train.ids, *dataset.test.ids} - set(examples.ids))
+        _write_issues(folder / ISSUES, classes, examples, estimate, order, dropped)
+        write_table(
+            folder / "estimated_matrix.csv",
+            ["true", *classes],
+            ([name, *row] for name, row in zip(classes, estimate.matrix.round(6).tolist(), strict=True)),
+        )
+        write_json(folder / RESULT, result | {"issues_crc32": checksum(folder / ISSUES)})
+        write_review(folder / REPORT, result, classes, examples, estimate, order, dropped)
+    return result
+
+
+def _free_folder(settings: AuditSettings, selection: Selection) -> Path:
+    if not settings.out_dir:
+        name = "-".join(one.name for one in (selection.dataset, selection.label_set) if one)
+        return _first_free(absolute("audits") / slug(name))
+    if not _is_free(folder := absolute(settings.out_dir)):
+        raise UserError(f"{folder / ISSUES} has been edited, and would be lost. Choose another --out_dir.")
+    return folder
+
+
+def _is_free(folder: Path) -> bool:
+    """An `issues.csv` that has been edited holds someone's decisions, and is never written over."""
+    written = read_json(folder / RESULT)["issues_crc32"] if (folder / RESULT).exists() else None
+    return not (folder / ISSUES).exists() or checksum(folder / ISSUES) == written
+
+
+def _first_free(folder: Path) -> Path:
+    numbered = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
+    return next(filter(_is_free, itertools.chain([folder], numbered)))
+
+
+def _write_issues(
+    path: Path, classes: list[str], examples: Examples, estimate: Estimate, order: np.ndarray, dropped: list[str]
+) -> None:
+    """Images that were dropped before are listed as such, so that they stay dropped when this file is imported."""
+    names = np.array(classes, object)
+    columns = (
+        examples.ids,
+        names[examples.labels],
+        names[estimate.suggested],
+        estimate.doubt.round(8),
+        estimate.is_flagged * 1,
+    )
+    rows = zip(*(column[order].tolist() for column in columns), itertools.repeat(""))
+    earlier = ((image, DROP, "", 0.0, 0, "") for image in dropped)
+    write_table(path, ("id", "given", "suggested", "score", "flagged", "decision"), itertools.chain(rows, earlier))
+
+
+def _annotators(selection: Selection, examples: Examples, estimate: Estimate) -> list[dict[str, Any]]:
+    """The most careless first. They are ranked by the interval's lower end, so that a few labels convict no one."""
+    label_set = selection.label_set
+    if label_set is None or label_set.annotators is None or estimate.guess_factor is None:
+        return []
+    by_id = dict(zip(label_set.ids, label_set.annotators, strict=True))
+    names, owners = np.unique([by_id.get(image, "") for image in examples.ids], return_inverse=True)
+    counts, hits, flags = (np.bincount(owners, values) for values in (None, estimate.is_far_off, estimate.is_flagged))
+    rows = [
+        {
+            "annotator": str(name),
+            "labels": int(count),
+            "noise_rate": float(flagged / count),
+            "careless_rate": min(1.0, float(estimate.guess_factor * far_off / count)),
+            "careless_rate_interval": [min(1.0, estimate.guess_factor * end) for end in wilson(far_off, count)],
+        }
+        for name, count, far_off, flagged in zip(names, counts, hits, flags, strict=True)
+        if name
+    ]
+    return sorted(rows, key=lambda row: (row["careless_rate_interval"][0], row["careless_rate"]), reverse=True)

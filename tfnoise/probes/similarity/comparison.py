@@ -1,0 +1,210 @@
+"""From settings to distances by layer and class geometry: the work of `tfnoise.cca`."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tfnoise.backend import tf
+from tfnoise.data.dataset import Examples
+from tfnoise.errors import UserError, choose
+from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
+from tfnoise.labels.noise_models import read_array
+from tfnoise.models.classifier import Classifier
+from tfnoise.models.convolution import fixed_weights
+from tfnoise.models.heads import TensorHead
+from tfnoise.models.loading import Model, as_model, load_model
+from tfnoise.models.scoring import batch_size_for, pixel_batches
+from tfnoise.models.subjects import dataset_for, match_classes
+from tfnoise.probe_settings import SimilaritySettings
+from tfnoise.probes.outputs import probe_folder, record
+from tfnoise.probes.similarity.geometry import ClassLayout, Geometry
+from tfnoise.probes.similarity.streams import Comparison, Layers, Pair
+from tfnoise.progress import bar, say
+from tfnoise.reporting import probe_figures
+from tfnoise.settings import ModelSettings, absolute
+from tfnoise.training.evaluation import measure_statistics
+
+SOFTMAX, FEATURES = "softmax", "features"
+_IMAGES, _ROWS_AT_ONCE = 3600, 4096
+
+
+def cca(settings: SimilaritySettings) -> dict[str, Any]:
+    """Each model's distance from the reference at each layer, beside chance and a randomly initialised network."""
+    names = [settings.reference or "", *settings.models]
+    is_array = [name.lower().endswith(".npy") for name in names]
+    if any(is_array) and not (all(is_array) and settings.models):
+        raise UserError("A .npy file can only be compared with other .npy files, given as --reference and --model_dir.")
+    if all(is_array):
+        folder = probe_folder(settings.out_dir, absolute(names[1]), settings.metric, settings)
+        (rows, samples), shapes = _compare_arrays(names, settings), {}
+    else:
+        models = [load_model(settings.recast(ModelSettings, model_dir=name)) for name in names]
+        subject = models[1] if len(models) == 2 else models[0]
+        folder = probe_folder(settings.out_dir, subject.path, settings.metric, settings)
+        rows, samples, shapes = _compare_models(models, names, settings)
+    pictures = {"similarity": probe_figures.distance_by_layer(rows, settings.metric)} if rows else {}
+    pictures |= {f"geometry-{names.index(name)}": shape.figure for name, shape in shapes.items()}
+    result = {
+        "metric": settings.metric,
+        "reference": names[0],
+        "samples": samples,
+        "layers": rows,
+        "geometry": [{"model": name, "spearman": shape.correlation} for name, shape in shapes.items()],
+    }
+    points = [
+        (f"{key}_by_layer/{names.index(name)}", place, row[key])
+        for name, mine in itertools.groupby(rows, lambda row: row["model"])
+        for place, row in enumerate(mine)
+        for key in ("distance", "chance", "random")
+        if row[key] is not None
+    ]
+    return record(folder, "cca", settings, result, pictures, points)
+
+
+def _compare_arrays(names: list[str], settings: SimilaritySettings) -> tuple[list[dict[str, Any]], int]:
+    arrays = [read_array(absolute(name)) for name in names]
+    for name, array in zip(names, arrays, strict=True):
+        if array.ndim != 2 or min(array.shape) < 1 or len(array) != len(arrays[0]) or len(array) < 4:
+            raise UserError(
+                f"{name} has shape {array.shape}. Each file must be [samples, features], with the same four or more "
+                "samples in the same order."
+            )
+    # Chance pairs each row with its neighbour, so rows that are sorted by class must be mixed.
+    order = np.random.default_rng(settings.seed).permutation(len(arrays[0]))[: settings.limit]
+    parts = np.array_split(order, -(-len(order) // _ROWS_AT_ONCE))
+    batches = ([{FEATURES: array[rows]} for array in arrays] for rows in parts)
+    first, pairs = next(batches), [Pair(FEATURES, number, FEATURES) for number in range(1, len(names))]
+    found = Comparison(pairs, first, len(order), settings.metric).distances(itertools.chain([first], batches))
+    return _rows(found, names), len(order)
+
+
+def _compare_models(
+    models: list[Model], names: list[str], settings: SimilaritySettings
+) -> tuple[list[dict[str, Any]], int, dict[str, Geometry]]:
+    layouts = {}
+    for number, model in enumerate(models):
+        hierarchy = named_hierarchy(settings.hierarchy) if settings.hierarchy else built_in_wordnet(model.classes)
+        if hierarchy and (model.classifier or len(models) == 1):
+            layouts[number] = ClassLayout(model, hierarchy)
+    if len(models) == 1 and not layouts:
+        raise UserError("Give --model_dir to compare with the reference, or --hierarchy for its class geometry.")
+    rows, samples = [], 0
+    if len(models) > 1 or layouts[0].needs_images:
+        dataset = dataset_for(next((model for model in models if model.run), models[0]), settings)
+        examples = dataset.train.sample(settings.limit or _IMAGES, settings.seed)
+        filling = {}
+        for number, layout in layouts.items():
+            with suppress(UserError):  # images of other classes still serve to compare layers
+                if layout.needs_images:
+                    filling[number] = layout, match_classes(models[number], dataset)[examples.labels]
+        rows, samples = _rows(_stream(models, examples, filling, settings), names), len(examples)
+    return rows, samples, {names[number]: shape for number, one in layouts.items() if (shape := one.geometry())}
+
+
+def _stream(
+    models: list[Model],
+    examples: Examples,
+    layouts: dict[int, tuple[ClassLayout, np.ndarray]],
+    settings: SimilaritySettings,
+) -> dict[Pair, tuple[float, float]]:
+    """Every network sees each image once. The randomly initialised one is the last subject."""
+    size = min(batch_size_for(*model.seen) for model in models)
+    compared = len(models)
+    if compared > 1 and models[0].classifier:
+        models = [*models, _untrained(models[0].classifier, examples[: 2 * size], settings.seed)]
+    readers = [_reader(model) for model in models]
+
+    def batches() -> Iterator[list[Layers]]:
+        rules = list(dict.fromkeys(model.rule for model in models))
+        with bar("Comparing", len(examples)) as progress:
+            for index, pixels in enumerate(zip(*(pixel_batches(examples, rule, size) for rule in rules), strict=True)):
+                batch = [read(pixels[rules.index(model.rule)]) for read, model in zip(readers, models, strict=True)]
+                for number, (layout, outputs) in layouts.items():
+                    layout.add(batch[number][FEATURES], outputs[index * size : (index + 1) * size])
+                yield batch
+                progress.update(len(pixels[0]))
+
+    stream = batches()
+    first = next(stream)
+    pairs = [
+        Pair(ours, number, theirs)
+        for number in range(1, compared)
+        for ours, theirs in _matched(list(first[0]), list(first[number]), settings.layers)
+    ]
+    if len(models) > compared:
+        pairs += [Pair(layer, compared, layer) for layer in dict.fromkeys(pair.reference_layer for pair in pairs)]
+    comparison, stream = Comparison(pairs, first, len(examples), settings.metric), itertools.chain([first], stream)
+    del first
+    return comparison.distances(stream)
+
+
+def _reader(model: Model) -> Callable[[np.ndarray], Layers]:
+    """From uint8 pixels to each layer's output, in order, with the softmax last."""
+    names: list[str] = []
+
+    def layers(images: tf.Tensor) -> list[tf.Tensor]:
+        with fixed_weights():
+            found = model.activations(images) if model.activations else {}
+            classifier = model.classifier
+            scores = classifier.feature_scores(found[FEATURES]) if classifier else model.scores(images)
+        found[SOFTMAX] = tf.nn.softmax(tf.cast(scores, tf.float64))  # rounding would hide that it sums to 1
+        names[:] = found  # a traced function would sort a dict's keys
+        return [values if name == SOFTMAX else tf.cast(values, tf.float32) for name, values in found.items()]
+
+    signature = [tf.TensorSpec([None, model.rule.height, model.rule.width, 3], tf.uint8)]
+    function = tf.function(lambda pixels: layers(tf.cast(pixels, tf.float32) / 255), signature, autograph=False)
+
+    def read(pixels: np.ndarray) -> Layers:
+        outputs = function(pixels)
+        return dict(zip(names, map(np.asarray, outputs), strict=True))
+
+    return read
+
+
+def _untrained(reference: Classifier, examples: Examples, seed: int) -> Model:
+    """The reference's network with random weights. Its batch norms are fitted, or its outputs could saturate."""
+    codebook = reference.head.codebook.numpy() if isinstance(reference.head, TensorHead) else None
+    classifier = Classifier(reference.blueprint, codebook, seed + 2**31)  # a seed with which no run can have begun
+    pixels = examples.pixels(reference.blueprint.rule)
+    classifier.adapt(pixels)
+    measure_statistics(classifier, [tf.constant(pixels)])
+    return as_model(classifier)
+
+
+def _matched(ours: list[str], theirs: list[str], wanted: str | None) -> list[tuple[str, str]]:
+    """Layers of the same name. Keras numbers its default names as it goes, so equal lists also match by place."""
+    if wanted:
+        parts = (entry.strip().partition(":") for entry in wanted.split(",") if entry.strip())
+        pairs = [(choose(one, ours, "layer"), choose(other or one, theirs, "layer")) for one, _, other in parts]
+        if len(pairs) != len({other for _, other in pairs}) or not pairs:
+            raise UserError("--layers must name each of a model's layers at most once, and at least one.")
+        return pairs
+    if [_kind(name) for name in ours] == [_kind(name) for name in theirs]:
+        return [pair for pair in zip(ours, theirs, strict=True) if pair[0] != FEATURES]
+    pairs = [(name, name) for name in ours if name in theirs and name != FEATURES]
+    if len(pairs) == 1:
+        say("The models have no layer names in common, so only the softmax is compared. --layers pairs others.")
+    return pairs
+
+
+def _kind(name: str) -> str:
+    stem, _, number = name.rpartition("_")
+    return stem if number.isdigit() else name
+
+
+def _rows(found: dict[Pair, tuple[float, float]], names: Sequence[str]) -> list[dict[str, Any]]:
+    untrained = {pair.layer: distance for pair, (distance, _) in found.items() if pair.subject == len(names)}
+    return [
+        {
+            "model": names[pair.subject],
+            "layer": pair.layer if pair.layer == pair.reference_layer else f"{pair.reference_layer}:{pair.layer}",
+            "distance": distance,
+            "chance": chance,
+            "random": untrained.get(pair.reference_layer),
+        }
+        for pair, (distance, chance) in found.items()
+        if pair.subject < len(names)
+    ]

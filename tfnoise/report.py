@@ -1,0 +1,14 @@
+"""Make one table and one self-contained page from a study or any runs."""
+
+from tfnoise.command import Command, Result
+from tfnoise.study_settings import ReportSettings
+
+
+def describe(result: Result) -> str:
+    return "{measurements:,} measurements of {finished} runs.\nTable: {results}\nReport: {report}".format_map(result)
+
+
+COMMAND = Command("report", __doc__, ReportSettings, "tfnoise.studies.report:report", describe)
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,91 @@
+"""A study's runs and probes as commands, each with a folder that is named after all that it depends on."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfnoise import run_files
+from tfnoise.command import as_flags
+from tfnoise.data.catalogue import open_dataset
+from tfnoise.data.dataset import Dataset
+from tfnoise.data.label_sets import path_of
+from tfnoise.settings import DataSettings, Settings, TrainSettings, absolute
+from tfnoise.storage import checksum, fingerprint, slug
+from tfnoise.studies.grid import PROBES, Cell, Probe
+
+_FILE_FLAGS = ("hierarchy", "matrix", "target", "speech_dir", "perturbation")
+_UNNAMED_FLAGS = ("source", "dataset", "data_dir", "skip_bad", "checkpoint_seconds", "model_dir", "reference")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    command: str
+    words: tuple[str, ...]
+    folder: Path
+    needs: tuple["Job", ...] = ()
+
+    @property
+    def is_done(self) -> bool:
+        is_run = self.command in ("train", "transfer")
+        return run_files.is_finished(self.folder) if is_run else (self.folder / f"{self.command}.json").exists()
+
+
+class Planner:
+    """Bakes each dataset that is missing, once, so that a change to it leads to new runs."""
+
+    def __init__(self, study_dir: Path) -> None:
+        self._study_dir, self._open = study_dir, functools.cache(open_dataset)
+
+    def run(self, settings: TrainSettings, name: str = "the reference run") -> Job:
+        dataset = self._dataset(settings)
+        words = settings.model, Path(settings.target).stem, settings.noise, settings.noise_rate, f"seed{settings.seed}"
+        label = slug("-".join(str(word) for word in words if word))
+        folder = self._study_dir / "runs" / f"{label}-{_key(settings, dataset)}"
+        values = dataclasses.asdict(settings) | _baked(dataset) | {"run_dir": folder}
+        return Job(name, "train", tuple(as_flags(values)), folder)
+
+    def probes(self, cell: Cell) -> list[Job]:
+        run = self.run(cell.settings, cell.name)
+        return [
+            self._probe(probe, cell, run)
+            for probe in cell.probes
+            if probe.command != "cca" or cell.reference != cell.settings
+        ]
+
+    def _probe(self, probe: Probe, cell: Cell, run: Job) -> Job:
+        reference = self.run(cell.reference) if probe.command == "cca" and cell.reference else None
+        given = {"seed": cell.settings.seed, "data_dir": cell.settings.data_dir, "model_dir": run.folder}
+        words = [*as_flags(given | {"reference": reference and reference.folder}), *probe.words]
+        settings, _ = PROBES[probe.command].parse(words)
+        dataset = self._dataset(settings if settings.source or settings.dataset else cell.settings)
+        key = fingerprint(_key(settings, dataset), reference and reference.folder.name)[:8]
+        folder = run.folder / run_files.PROBES / f"{probe.command}-{key}"
+        words.append(f"--{'run_dir' if probe.command == 'transfer' else 'out_dir'}={folder}")
+        name = f"{' '.join([probe.command, *probe.words])} on {cell.name}"
+        return Job(name, probe.command, tuple(words), folder, (run, reference) if reference else (run,))
+
+    def _dataset(self, settings: DataSettings) -> Dataset:
+        return self._open(settings.recast(DataSettings, seed=0))
+
+
+def _baked(dataset: Dataset) -> dict[str, Any]:
+    return {"source": None, "dataset": dataset.name, "data_dir": dataset.folder.parent}
+
+
+def _key(settings: Settings, dataset: Dataset) -> str:
+    """Of the flags that are set, with files by their content. A flag added in a later release changes no key."""
+    values = {
+        field.name: value
+        for field in dataclasses.fields(settings)
+        if (value := getattr(settings, field.name)) != field.default and field.name not in _UNNAMED_FLAGS
+    }
+    files = {name: absolute(values[name]) for name in _FILE_FLAGS if name in values}
+    if "labels" in values:
+        files["labels"] = path_of(dataset, values["labels"])
+    for name, path in files.items():
+        if path.exists():
+            values[name] = [checksum(file) for file in (path, *sorted(path.glob("*"))) if file.is_file()]
+    return fingerprint(values, dataset.fingerprint)[:8]

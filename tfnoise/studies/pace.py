@@ -1,0 +1,71 @@
+"""Foretells the time that runs will take, from a few steps of each kind. It reads their flags as JSON lines.
+
+A study runs this in a process of its own, so that the study itself never holds a GPU.
+"""
+
+import dataclasses
+import functools
+import json
+import math
+import sys
+import time
+
+import numpy as np
+
+from tfnoise.data.catalogue import open_dataset
+from tfnoise.data.pipeline import Batches
+from tfnoise.labels.targets import IMAGE_TARGETS
+from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.settings import DataSettings, TrainSettings
+from tfnoise.train import COMMAND
+from tfnoise.training.course import blueprint_for
+from tfnoise.training.devices import choose_devices
+from tfnoise.training.recipes import Plan, make_plan, recipe_for
+from tfnoise.training.step import Stepper
+
+_SECONDS_TIMED = 1.0
+_SECONDS_AROUND_A_RUN = 10  # starting, tracing and the export
+_SCORED_PER_TRAINED = 1.5  # images, in the same time: scoring has no gradient, but is float32
+
+_open = functools.cache(open_dataset)
+
+
+def expected_seconds(settings: TrainSettings) -> float:
+    data, devices = settings.recast(DataSettings, seed=0), choose_devices(settings.precision, settings.xla)
+    dataset, recipe = _open(data), recipe_for(settings.model, settings.recipe)
+    blueprint = blueprint_for(settings, dataset)
+    images = max(2, round(len(dataset.train) * settings.train_fraction * (1 - settings.validation_fraction)))
+    plan = make_plan(settings, recipe, settings.model, images, math.prod(blueprint.seen), devices.replicas)
+    one_pass = dataclasses.replace(plan, epochs=1, steps=1, batch_size=plan.batch_size // plan.passes, passes=1)
+    target = IMAGE_TARGETS.get(settings.target, IMAGE_TARGETS["Crypt_Gs2"])
+    shape = None if settings.target == "Category" else target.shape
+    each = _seconds_per_image(data, blueprint, shape, one_pass, settings.precision, settings.xla)
+    return _SECONDS_AROUND_A_RUN + each * (plan.steps * plan.batch_size + len(dataset.test) / _SCORED_PER_TRAINED)
+
+
+@functools.cache
+def _seconds_per_image(
+    data: DataSettings,
+    blueprint: Blueprint,
+    label_shape: tuple[int, ...] | None,
+    plan: Plan,
+    precision: str | None,
+    xla: bool | None,
+) -> float:
+    devices, examples = choose_devices(precision, xla), _open(data).train
+    codebook = np.random.default_rng(0).random((len(blueprint.classes), *label_shape)) if label_shape else None
+    with devices.strategy.scope():
+        classifier = Classifier(blueprint, codebook)
+    stepper = Stepper(classifier, plan, devices, 0)
+    batches = Batches(examples, plan.batch_size, plan.recipe.augmentation, True, 0)
+    batch = next(iter(devices.distribute(batches, range(1))))
+    float(stepper(batch, 0)[0])
+    started, steps = time.perf_counter(), 0
+    while time.perf_counter() - started < _SECONDS_TIMED:
+        float(stepper(batch, 0)[0])
+        steps += 1
+    return (time.perf_counter() - started) / (steps * plan.batch_size)
+
+
+if __name__ == "__main__":
+    print(sum(expected_seconds(COMMAND.parse(json.loads(line))[0]) for line in sys.stdin))

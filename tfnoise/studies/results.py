@@ -1,0 +1,118 @@
+"""Reads runs and their probes into one table, with one row for each measurement."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfnoise import run_files
+from tfnoise.errors import UserError
+from tfnoise.probe_settings import AttackSettings, SimilaritySettings
+from tfnoise.reporting.measurements import Measurement
+from tfnoise.settings import Settings, TransferSettings
+from tfnoise.storage import read_json
+
+STUDY = "study.json"
+_ALWAYS = ("dataset", "model", "target", "noise", "noise_rate", "clusters", "labels", "train_fraction", "robust")
+_NEVER = ("seed", "source", "data_dir", "run_dir", "checkpoint_seconds", "skip_bad")
+# A run's flags have the recipe's defaults written out, and those follow from the network and the amount of data.
+_DERIVED = ("recipe", "epochs", "batch_size", "learning_rate", "network_size", "images")
+_DERIVED_FROM = ("dataset", "model", "mode", "train_fraction", "steps", "labels")
+# Times are left in each run's metrics.json, so that the table depends on the seeds alone.
+_RUN_METRICS = ("test_accuracy", "validation_accuracy", "calibration_error", "memorised", "realised_noise_rate")
+_ATTACK_METRICS = ("accuracy", "fooling_rate", "target_rate", "random_fooling_rate", "unresolved")
+
+Runs = Mapping[Path, list[Path]]  # with the folders of each one's probes
+_Reading = tuple[str, str, str | float, float | None]  # probe, metric, at, value
+
+
+def find_runs(path: Path) -> Runs:
+    """A study's runs, a run, or the runs in a folder."""
+    if (path / STUDY).exists():
+        return read_study(path)
+    folders = [file.parent for pattern in ("", "*/") for file in sorted(path.glob(pattern + run_files.DESCRIPTION))]
+    if not folders:
+        raise UserError(f"{path} is not a study, a run or a folder of runs.")
+    return {run: sorted((run / run_files.PROBES).glob("*")) for run in folders}
+
+
+def read_study(folder: Path) -> Runs:
+    return {
+        folder / run: [folder / probe for probe in probes] for run, probes in read_json(folder / STUDY)["runs"].items()
+    }
+
+
+def measurements(runs: Runs) -> list[Measurement]:
+    """Of the runs that are finished."""
+    flags = {run: _flags(run) for run in runs if (run / run_files.METRICS).exists()}
+    names = _telling_flags(list(flags.values()))
+    return [
+        Measurement(run.name, tuple((name, given.get(name)) for name in names), given["seed"], probe, metric, at, value)
+        for run, given in flags.items()
+        for probe, metric, at, value in (*_training(run), *(one for probe in runs[run] for one in _probe(probe)))
+        if value is not None
+    ]
+
+
+def _flags(run: Path) -> dict[str, Any]:
+    description = read_json(run / run_files.DESCRIPTION)
+    data = {"images": description["dataset"]["fingerprint"][:6]}  # tells apart two bakes under one name
+    data["test_set"] = read_json(run / run_files.METRICS).get("test_set")
+    return {"model": description["model"], "robust": False} | description["flags"] | data
+
+
+def _telling_flags(runs: list[dict[str, Any]]) -> list[str]:
+    """The usual ones, and any other that differs between the runs for a reason of its own."""
+
+    def varies(name: str) -> bool:
+        causes = _DERIVED_FROM if name in _DERIVED else ()
+        groups = [tuple(run.get(cause) for cause in causes) for run in runs]
+        return len({(group, run.get(name)) for group, run in zip(groups, runs, strict=True)}) > len(set(groups))
+
+    others = dict.fromkeys(name for run in runs for name in run if name not in (*_ALWAYS, *_NEVER))
+    return [*_ALWAYS, *filter(varies, others)]
+
+
+def _training(run: Path) -> Iterator[_Reading]:
+    metrics = read_json(run / run_files.METRICS)
+    for name in _RUN_METRICS:
+        yield "train", name, "", metrics[name]
+    for point in read_json(run / run_files.HISTORY)["points"]:
+        yield "train", "accuracy_by_epoch", round(point["epoch"], 2), point.get("accuracy/test_sample")
+    epochs = read_json(run / run_files.DESCRIPTION)["flags"]["epochs"]
+    yield "train", "accuracy_by_epoch", round(epochs, 2), metrics["test_accuracy"]
+
+
+def _probe(folder: Path) -> Iterator[_Reading]:
+    if (folder / "attack.json").exists():
+        result = read_json(folder / "attack.json")
+        flags = result["flags"] | {"limit": result["images"], "epsilon": None}
+        name = _titled("attack", flags, AttackSettings, always=("attack", "norm"))
+        yield name, "accuracy", 0.0, result["clean_accuracy"]
+        for row in (row for row in result["results"] if row["epsilon"]):
+            yield from ((name, metric, row["epsilon"], row.get(metric)) for metric in _ATTACK_METRICS)
+    if (folder / "cca.json").exists():
+        result = read_json(folder / "cca.json")
+        rows, flags = result["layers"], result["flags"]
+        is_a_studys = (folder.parents[2].parent / STUDY).exists() and flags[
+            "out_dir"
+        ]  # whose reference follows the seed
+        reference = None if is_a_studys else Path(flags["reference"]).name
+        name = _titled("cca", flags | {"reference": reference}, SimilaritySettings, always=("metric",))
+        if len({row["model"] for row in rows}) == 1:  # a comparison of several belongs to no one run
+            yield from ((name, key, row["layer"], row[key]) for row in rows for key in ("distance", "chance", "random"))
+            mine = (row for row in result["geometry"] if row["model"] == rows[0]["model"])
+            yield from ((name, "class_geometry", "", row["spearman"]) for row in mine)
+    if (folder / run_files.METRICS).exists():
+        name = _titled(
+            "transfer", read_json(folder / run_files.DESCRIPTION)["flags"], TransferSettings, always=("mode",)
+        )
+        yield name, "test_accuracy", "", read_json(folder / run_files.METRICS)["test_accuracy"]
+
+
+def _titled(command: str, flags: Mapping[str, Any], kind: type[Settings], always: tuple[str, ...]) -> str:
+    """A probe's name: its command, and the flags that are not at their defaults."""
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    unnamed = {*_NEVER, "model_dir", "out_dir", "save"} - ({"source"} if not flags["dataset"] else set())
+    names = [*always, *(name for name in flags if flags[name] != defaults[name] and name not in (*unnamed, *always))]
+    return " ".join([command, *(f"{name}={flags[name]}" for name in names)])
