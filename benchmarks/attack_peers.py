@@ -86,8 +86,8 @@ def foolbox(run: Path, data: Images, framework: str, name: str, epsilon: float, 
     from tfnoise.backend import tf
 
     served = tf.saved_model.load(str(run / "saved_model"))
-    model = foolbox.TensorFlowModel(lambda batch: served.serve(batch), (0, 1))
-    return lambda: attack(model, *map(tf.constant, data), epsilons=epsilon)[1].numpy()
+    exported = foolbox.TensorFlowModel(lambda batch: served.serve(batch), (0, 1))
+    return lambda: attack(exported, *map(tf.constant, data), epsilons=epsilon)[1].numpy()
 
 
 def art_pgd(run: Path, data: Images, framework: str, epsilon: float, steps: int) -> Callable[[], Any]:

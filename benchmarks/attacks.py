@@ -15,7 +15,7 @@ from timing import alone, hardware, interleaved, print_table
 
 _STANDING = (0.6, 0.3, 0.05)
 _PGD_STEPS = 20
-_UNBREAKING = 1e-5  # so that we take every step, as the peers do
+_PGD_SIZES = (1e-5, 1 / 255)  # the first breaks nothing, so that we take every step, as the peers always do
 
 
 def main() -> None:
@@ -65,20 +65,18 @@ def against_step_attacks(run: Path) -> None:
             theirs = alone(_call, attack_peers.foolbox, run, data, framework, peer, epsilon, **options)
             rows.append((name, framework, f"{np.mean(np.abs(ours - theirs) < 1e-6):.4%}"))
     print_table(["Attack", "Foolbox on", "Equal pixels"], rows)
-    contenders = {"ours": partial(_ours, run, data, _UNBREAKING, attack="pgd", loss="ce", steps=_PGD_STEPS)}
-    for framework in ("tensorflow", "torch"):
-        contenders |= {
-            f"Foolbox on {framework}": partial(
-                attack_peers.foolbox, run, data, framework, "LinfPGD", _UNBREAKING, steps=_PGD_STEPS
-            ),
-            f"ART on {framework}": partial(attack_peers.art_pgd, run, data, framework, _UNBREAKING, _PGD_STEPS),
-        }
-    times = {name: timing.seconds for name, timing in interleaved(contenders, 3, warm_up_steps=1).items()}
-    print()
-    print_table(
-        [f"{_PGD_STEPS} steps of PGD", "Seconds", "Ours is"],
-        [(name, f"{seconds:.2f}", f"{seconds / times['ours']:.2f}×") for name, seconds in times.items()],
-    )
+    for epsilon in _PGD_SIZES:
+        contenders = {"ours": partial(_ours, run, data, epsilon, attack="pgd", loss="ce", steps=_PGD_STEPS)}
+        for framework in ("tensorflow", "torch"):
+            foolbox = partial(attack_peers.foolbox, run, data, framework, "LinfPGD", epsilon, steps=_PGD_STEPS)
+            art = partial(attack_peers.art_pgd, run, data, framework, epsilon, _PGD_STEPS)
+            contenders |= {f"Foolbox on {framework}": foolbox, f"ART on {framework}": art}
+        times = {name: timing.seconds for name, timing in interleaved(contenders, 2, warm_up_steps=1).items()}
+        print()
+        print_table(
+            [f"{_PGD_STEPS} steps of PGD at {255 * epsilon:.2g}/255", "Seconds", "Ours is"],
+            [(name, f"{seconds:.2f}", f"{seconds / times['ours']:.2f}×") for name, seconds in times.items()],
+        )
 
 
 def harden(run: Path, out: Path, steps: int = 400, epsilon: float = 4) -> None:

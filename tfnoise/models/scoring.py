@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tfnoise.data.images import ResizeRule
 from tfnoise.models.classifier import Classifier
 from tfnoise.progress import bar
 
+T = TypeVar("T")
 _PIXELS_PER_BATCH = 128 * 32 * 32  # about what keeps a layer's maps in the CPU's cache
 _LEAST_BATCH = 16
 
@@ -19,16 +21,18 @@ def batch_size_for(height: int, width: int) -> int:
     return max(_LEAST_BATCH, _PIXELS_PER_BATCH // (height * width))
 
 
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, none of them None. Each is made in another thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as maker:
+        ahead = maker.submit(next, items, None)
+        while (ready := ahead.result()) is not None:
+            ahead = maker.submit(next, items, None)
+            yield ready
+
+
 def pixel_batches(examples: Examples, rule: ResizeRule, size: int) -> Iterator[np.ndarray]:
-    """Every example's pixels, once and in order. Each batch is read while the one before is in use."""
-    with ThreadPoolExecutor(1) as reader:
-        ahead = None
-        for start in range(0, len(examples), size):
-            ready, ahead = ahead, reader.submit(examples[start : start + size].pixels, rule)
-            if ready:
-                yield ready.result()
-        if ahead:
-            yield ahead.result()
+    """Every example's pixels, once and in order."""
+    return one_ahead(examples[start : start + size].pixels(rule) for start in range(0, len(examples), size))
 
 
 class Scorer:

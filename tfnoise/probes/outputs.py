@@ -39,8 +39,8 @@ def record(
         for name, step, value in points:
             tf.summary.scalar(f"{probe}/{name}", value, step)
         for name, figure in pictures.items():
-            figures.save(figure, folder / f"{name}.png")
-            tf.summary.image(f"{probe}/{name}", figures.to_pixels(figure)[None])
+            figures.save(figure, path := folder / f"{name}.png")
+            tf.summary.image(f"{probe}/{name}", tf.io.decode_png(path.read_bytes(), 3)[None])
     writer.close()
     result = result | {"out_dir": str(folder)}
     write_json(folder / f"{probe}.json", result | {"flags": dataclasses.asdict(settings)})

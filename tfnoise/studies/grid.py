@@ -42,7 +42,7 @@ class Cell:
 
 def expand(settings: StudySettings) -> list[Cell]:
     """Every run once, with the seed changing fastest. Any mistake in a run's or a probe's flags is found here."""
-    main = {"seed": [settings.seed], "data_dir": [settings.data_dir]} | _axes(settings.grid)
+    main: Axes = {"seed": [settings.seed], "data_dir": [settings.data_dir], **_axes(settings.grid)}
     grids = [main, *(main | _axes([line]) for line in settings.also)]
     if sum(math.prod(map(len, axes.values())) for axes in grids) > MOST_RUNS:
         raise UserError(f"The grid has more than {MOST_RUNS:,} runs. Split it into several studies.")
@@ -99,7 +99,7 @@ def _run(point: dict[str, Any]) -> TrainSettings:
     kind = noise.lower() if noise else None
     idle = [name for name, kinds in NOISE_FLAGS.items() if kind not in kinds and "noise" in point]
     idle += [] if point.get("target", "").lower() in ("speech", "shuffle") else ["speech_dir"]
-    return TrainSettings(**{name: value for name, value in point.items() if name not in idle} | {"noise": noise})
+    return TrainSettings(**{name: value for name, value in point.items() if name not in (*idle, "noise")}, noise=noise)
 
 
 def _reference(point: dict[str, Any], axes: Axes) -> dict[str, Any]:

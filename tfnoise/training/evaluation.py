@@ -82,13 +82,14 @@ def settle(
 def measure_statistics(classifier: Classifier, batches: Iterable[tf.Tensor], dtype: tf.DType = tf.float32) -> None:
     """Sets the running statistics of each batch norm that is not frozen to their mean over the batches."""
 
-    @tf.function(autograph=False)
     def statistics(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         with training_pass(tf.zeros([2], tf.int64)) as current:
             classifier.batch_outputs(inputs, dtype)
         return current.statistics
 
     if weights := classifier.batch_statistics():
-        measured = [statistics(inputs) for inputs in batches]
+        listed = list(batches)
+        measure = tf.function(statistics, autograph=False) if len(listed) > 1 else statistics  # tracing costs a second
+        measured = [measure(inputs) for inputs in listed]
         for name, weight in weights.items():
             weight.assign(np.mean([one[name] for one in measured], axis=0))

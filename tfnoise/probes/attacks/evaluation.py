@@ -64,7 +64,7 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
     trial.prepare(dataset, folder)
 
     tallies: list[Counter[str]] = [Counter() for _ in settings.epsilons]
-    clean_hits, shown, done = 0, None, 0
+    clean_hits, done, pictures = 0, 0, {}
     with ExitStack() as stack, bar("Attacking", len(examples) * len(tallies)) as progress:
         kept = _open_arrays(stack, folder, model, examples, settings) if settings.save else []
         for victims in _victims(model, examples, outputs, settings):
@@ -76,10 +76,12 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
                 if kept:
                     kept[index][done : done + count] = outcome.images
                 progress.update(count)
-            shown, done = shown or _examples_figure(model, victims, clean, outcome), done + count
+            if not done:
+                pictures["examples"] = _examples_figure(model, victims, clean, outcome)
+            done += count
 
     results = [_result(settings, *pair, len(examples)) for pair in zip(settings.epsilons, tallies, strict=True)]
-    result = {
+    result: dict[str, Any] = {
         "dataset": dataset.name,
         "images": len(examples),
         "norm": settings.norm,
@@ -92,7 +94,7 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
     result["warnings"] = _warnings(result, len(dataset.classes))
     for warning in result["warnings"]:
         say(f"Warning: {warning}")
-    pictures = {"accuracy": probe_figures.accuracy_by_epsilon(result), "examples": shown}
+    pictures["accuracy"] = probe_figures.accuracy_by_epsilon(result)
     points = [("accuracy_by_100000_epsilon", 0, result["clean_accuracy"])]
     points += [("accuracy_by_100000_epsilon", round(1e5 * row["epsilon"]), row["accuracy"]) for row in results]
     return record(folder, "attack", settings, result, pictures, points)

@@ -1,5 +1,6 @@
 """The table of attacks on single images, and `auto`, which takes the worst case over several."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
 
@@ -14,7 +15,8 @@ from tfnoise.probes.attacks.square import Searcher
 
 _MOST_RIVALS = 9
 _CHECKING_QUERIES, _FULL_QUERIES = 200, 5000
-_NEAR = 0.5  # an image is near to breaking when attacks have closed this share of its clean margin
+_NEAR, _VERY_NEAR = 0.5, 0.8  # to breaking: the share of an image's clean margin that attacks have closed
+_LAST_RESTARTS = 12
 _CHECKED_IMAGES, _SUSPICIOUS_SHARE = 32, 0.1
 
 
@@ -71,11 +73,13 @@ class _Cascade:
         self._check_one_step()
         self._climb("short climb", Climb("soft", 10, 1.0, adapts=True))
         ranked = self._rank_rivals()
-        for place in range(min(3, ranked.shape[1])):
-            aims = ranked[:, place]
-            self._climb("long climb", Climb("margin", 100 if place == 0 else 50, adapts=True), aims, place > 0)
-        for loss in ("soft", "margin"):
-            self._climb("restart", Climb(loss, 100, starts_at_random=True, adapts=True), ranked[:, 0], True)
+        self._climb("long climb", Climb("margin", 100, adapts=True), ranked[:, 0])
+        restart = Climb("margin", 100, starts_at_random=True, adapts=True)
+        self._climb("restart", dataclasses.replace(restart, loss="soft"), ranked[:, 0], _NEAR)
+        for aims in ranked.T[:3]:
+            self._climb("restart", restart, aims, _NEAR)
+        for aims in np.resize(ranked.T, (_LAST_RESTARTS, len(ranked))):
+            self._climb("restart", restart, aims, _VERY_NEAR)
         has_gradients = self.found.is_informed.copy()
         if self._search(_CHECKING_QUERIES, ~self.found.is_broken):
             self._attacker.signs.add("a search without gradients gets further than they do")
@@ -98,11 +102,11 @@ class _Cascade:
         leads = [self._climb("each class", Climb("margin", 8, 1.0, adapts=True), aims) for aims in self._rivals.T]
         return np.take_along_axis(self._rivals, np.argsort(-np.column_stack(leads), axis=1, kind="stable"), axis=1)
 
-    def _climb(self, stage: str, climb: Climb, aims: np.ndarray | None = None, only_near: bool = False) -> np.ndarray:
-        """Returns each victim's lead under this climb alone."""
+    def _climb(self, stage: str, climb: Climb, aims: np.ndarray | None = None, closed: float = 0.0) -> np.ndarray:
+        """For victims whose margin is `closed` that far. Returns each one's lead under this climb alone."""
         is_open = ~self.found.is_broken
-        if only_near:
-            is_open &= self.found.leads > (1 - _NEAR) * self._clean_leads
+        if closed:
+            is_open &= self.found.leads > (1 - closed) * self._clean_leads
         leads = np.full(len(is_open), -np.inf)
         if is_open.any():
             victims = self._victims if aims is None else self._victims._replace(aims=aims)

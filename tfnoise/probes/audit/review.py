@@ -48,7 +48,7 @@ def write_review(
         [image, classes[label]]
         for image, label in zip(examples.ids[is_carried], examples.labels[is_carried], strict=True)
     ]
-    data = {
+    data: dict[str, Any] = {
         "classes": classes,
         "names": [readable(name) for name in classes],
         "suspects": suspects,

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,7 @@ from tfnoise.models.classifier import Classifier
 from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.loading import Model, as_model, load_model
-from tfnoise.models.scoring import batch_size_for, pixel_batches
+from tfnoise.models.scoring import batch_size_for, one_ahead, pixel_batches
 from tfnoise.models.subjects import dataset_for, match_classes
 from tfnoise.probe_settings import SimilaritySettings
 from tfnoise.probes.outputs import probe_folder, record
@@ -28,7 +29,7 @@ from tfnoise.settings import ModelSettings, absolute
 from tfnoise.training.evaluation import measure_statistics
 
 SOFTMAX, FEATURES = "softmax", "features"
-_IMAGES, _ROWS_AT_ONCE = 3600, 4096
+_IMAGES, _FITTING_IMAGES, _ROWS_AT_ONCE = 3600, 32, 4096
 
 
 def cca(settings: SimilaritySettings) -> dict[str, Any]:
@@ -37,11 +38,13 @@ def cca(settings: SimilaritySettings) -> dict[str, Any]:
     is_array = [name.lower().endswith(".npy") for name in names]
     if any(is_array) and not (all(is_array) and settings.models):
         raise UserError("A .npy file can only be compared with other .npy files, given as --reference and --model_dir.")
+    shapes: dict[str, Geometry] = {}
     if all(is_array):
         folder = probe_folder(settings.out_dir, absolute(names[1]), settings.metric, settings)
-        (rows, samples), shapes = _compare_arrays(names, settings), {}
+        rows, samples = _compare_arrays(names, settings)
     else:
-        models = [load_model(settings.recast(ModelSettings, model_dir=name)) for name in names]
+        with ThreadPoolExecutor() as pool:
+            models = list(pool.map(load_model, [settings.recast(ModelSettings, model_dir=name) for name in names]))
         subject = models[1] if len(models) == 2 else models[0]
         folder = probe_folder(settings.out_dir, subject.path, settings.metric, settings)
         rows, samples, shapes = _compare_models(models, names, settings)
@@ -109,12 +112,12 @@ def _stream(
     examples: Examples,
     layouts: dict[int, tuple[ClassLayout, np.ndarray]],
     settings: SimilaritySettings,
-) -> dict[Pair, tuple[float, float]]:
+) -> dict[Pair, tuple[float, ...]]:
     """Every network sees each image once. The randomly initialised one is the last subject."""
     size = min(batch_size_for(*model.seen) for model in models)
     compared = len(models)
     if compared > 1 and models[0].classifier:
-        models = [*models, _untrained(models[0].classifier, examples[: 2 * size], settings.seed)]
+        models = [*models, _untrained(models[0].classifier, examples[:_FITTING_IMAGES], settings.seed)]
     readers = [_reader(model) for model in models]
 
     def batches() -> Iterator[list[Layers]]:
@@ -127,7 +130,7 @@ def _stream(
                 yield batch
                 progress.update(len(pixels[0]))
 
-    stream = batches()
+    stream = one_ahead(batches())
     first = next(stream)
     pairs = [
         Pair(ours, number, theirs)
@@ -135,7 +138,10 @@ def _stream(
         for ours, theirs in _matched(list(first[0]), list(first[number]), settings.layers)
     ]
     if len(models) > compared:
-        pairs += [Pair(layer, compared, layer) for layer in dict.fromkeys(pair.reference_layer for pair in pairs)]
+        pairs += [
+            Pair(layer, compared, layer, wants_chance=False)
+            for layer in dict.fromkeys(pair.reference_layer for pair in pairs)
+        ]
     comparison, stream = Comparison(pairs, first, len(examples), settings.metric), itertools.chain([first], stream)
     del first
     return comparison.distances(stream)
@@ -195,16 +201,16 @@ def _kind(name: str) -> str:
     return stem if number.isdigit() else name
 
 
-def _rows(found: dict[Pair, tuple[float, float]], names: Sequence[str]) -> list[dict[str, Any]]:
-    untrained = {pair.layer: distance for pair, (distance, _) in found.items() if pair.subject == len(names)}
+def _rows(found: dict[Pair, tuple[float, ...]], names: Sequence[str]) -> list[dict[str, Any]]:
+    untrained = {pair.layer: values[0] for pair, values in found.items() if pair.subject == len(names)}
     return [
         {
             "model": names[pair.subject],
             "layer": pair.layer if pair.layer == pair.reference_layer else f"{pair.reference_layer}:{pair.layer}",
-            "distance": distance,
-            "chance": chance,
+            "distance": values[0],
+            "chance": values[1],
             "random": untrained.get(pair.reference_layer),
         }
-        for pair, (distance, chance) in found.items()
+        for pair, values in found.items()
         if pair.subject < len(names)
     ]

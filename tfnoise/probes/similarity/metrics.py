@@ -28,7 +28,7 @@ class Moments:
 
     @property
     def offset(self) -> np.ndarray:
-        return self._sum / self.count
+        return self._sum / max(1, self.count)
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:
@@ -56,25 +56,25 @@ class Moments:
 class Overlap:
     """The covariance between two representations; and the same with each image paired to another, for chance."""
 
-    def __init__(self, reference: Moments, other: Moments) -> None:
+    def __init__(self, reference: Moments, other: Moments, wants_chance: bool) -> None:
         self._reference, self._other = reference, other
-        self._products = np.zeros((2, len(reference._sum), len(other._sum)))
+        self._products = np.zeros((1 + wants_chance, len(reference.offset), len(other.offset)))
 
     def add(self, reference: np.ndarray, other: np.ndarray) -> None:
         def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
             return left.reshape(-1, left.shape[-1]).T @ right.reshape(-1, right.shape[-1])
 
         self._products[0] += product(reference, other)
-        self._products[1] += product(reference[1:], other[:-1]) + product(reference[:1], other[-1:])
+        if len(self._products) > 1:
+            self._products[1] += product(reference[1:], other[:-1]) + product(reference[:1], other[-1:])
 
-    def distances(self, metric: str) -> tuple[float, float]:
-        """The distance, and its chance level. A representation without any variance shares nothing."""
+    def distances(self, metric: str) -> tuple[float, ...]:
+        """The distance, and any chance level. A representation without any variance shares nothing."""
         reference, other = self._reference, self._other
         if not (reference.covariance.any() and other.covariance.any()):
-            return 1.0, 1.0
+            return (1.0,) * len(self._products)
         covariances = self._products / reference.count - np.outer(reference.offset, other.offset)
-        true, chance = (float(np.clip(1 - METRICS[metric](reference, other, one), 0, 1)) for one in covariances)
-        return true, chance
+        return tuple(float(np.clip(1 - METRICS[metric](reference, other, one), 0, 1)) for one in covariances)
 
 
 def _canonical(overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

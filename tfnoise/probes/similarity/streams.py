@@ -20,6 +20,7 @@ class Pair(NamedTuple):
     reference_layer: str
     subject: int
     layer: str
+    wants_chance: bool = True
 
 
 class _Side(NamedTuple):
@@ -49,11 +50,12 @@ class Comparison:
                 if side not in self._moments:
                     self._moments[side] = Moments(values)
         self._overlaps = {
-            pair: Overlap(*(self._moments[side] for side in sides)) for pair, sides in self._sides.items()
+            pair: Overlap(self._moments[sides[0]], self._moments[sides[1]], pair.wants_chance)
+            for pair, sides in self._sides.items()
         }
 
-    def distances(self, batches: Iterable[Sequence[Layers]]) -> dict[Pair, tuple[float, float]]:
-        """Each pair's distance and chance level."""
+    def distances(self, batches: Iterable[Sequence[Layers]]) -> dict[Pair, tuple[float, ...]]:
+        """Each pair's distance, and any chance level."""
         waiting: dict[_Side, list[np.ndarray]] = {side: [] for side in self._moments}
         for batch in batches:
             for side, parts in waiting.items():
