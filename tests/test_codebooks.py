@@ -1,10 +1,13 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.io.wavfile
 from helpers import CLASSES, picture, save, write_classes
 from PIL import Image
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import spearmanr
 
 from tfnoise import api
 from tfnoise.api import TargetSettings, UserError
@@ -12,6 +15,7 @@ from tfnoise.backend import tf
 from tfnoise.data.codebooks import open_codebook
 from tfnoise.data.selection import select
 from tfnoise.labels import codebooks, speech
+from tfnoise.labels.hierarchies import named_hierarchy
 from tfnoise.labels.targets import IMAGE_TARGETS, TARGET_NAMES
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.settings import TrainSettings
@@ -40,8 +44,20 @@ def recordings(tmp_path):
     return tmp_path / "wav"
 
 
-def test_there_are_48_names():
-    assert len(set(TARGET_NAMES)) == 48
+def test_the_paper_has_48_names():
+    assert len(set(TARGET_NAMES) - {"Hierarchy"}) == 48
+
+
+def test_hierarchy_labels_are_as_far_apart_as_their_classes(split_folder):
+    Path("tree.csv").write_text("child,parent\ncat,pet\ndog,pet\nfox,wild\n")
+    own = codebook(split_folder, "hierarchy", hierarchy="tree.csv", noise="uniform", noise_rate=0.5)
+    squares = pdist(own.reshape(3, -1), "sqeuclidean")
+    assert squares / squares[0] == pytest.approx([1, 2, 2], rel=1e-4)
+    assert own.std() == pytest.approx(codebook(split_folder, "Crypt_Gs2").std(), rel=0.02)
+    graph = named_hierarchy("cifar100")
+    hops = graph.distances(list(graph.senses))
+    labels = codebooks.hierarchy_labels(hops, 0)
+    assert spearmanr(pdist(labels.reshape(100, -1)), squareform(hops)).statistic > 0.95
 
 
 @pytest.mark.parametrize(
@@ -158,7 +174,7 @@ def test_every_tensor_label_trains(split_folder, recordings):
     train = select(TrainSettings(source=split_folder)).train.sample(12, 0)
     batch, devices = (tf.constant(train.pixels()), tf.constant(train.labels)), choose_devices("float32")
     plan, steppers = make_plan(TrainSettings(epochs=10), RECIPES["fast"], "fast", len(train), 256, 1), {}
-    for name in TARGET_NAMES[1:]:
+    for name in TARGET_NAMES[1:-1]:
         labels = codebook(split_folder, name, speech_dir=recordings if name in ("Speech", "Shuffle") else None)
         if labels.shape not in steppers:
             with devices.strategy.scope():

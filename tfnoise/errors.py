@@ -15,7 +15,7 @@ def choose(name: str, known: Iterable[str], what: str) -> str:
         return by_folded[name.casefold()]
     nearest = [by_folded[entry] for entry in difflib.get_close_matches(name.casefold(), by_folded, n=1)]
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
-    raise UserError(f"Unknown {what} {name!r}.{hint} Choose from: {listed(by_folded.values(), most=48)}.")
+    raise UserError(f"Unknown {what} {name!r}.{hint} Choose from: {listed(by_folded.values(), most=50)}.")
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import platformdirs
 
 from tfnoise.errors import UserError, choose
-from tfnoise.labels.targets import TARGET_NAMES
+from tfnoise.labels.targets import HIERARCHY_TARGET, TARGET_NAMES
 
 MODELS = ("fast", "vgg19", "resnet20", "resnet110", "resnet50", "densenet121", "vgg19_imagenet")
 RECIPES = ("fast", "accurate", "cifar", "imagenet")
@@ -33,6 +33,12 @@ HELD_OUT: Limit = (lambda value: 0 <= value < 1, "a fraction from 0 to below 1, 
 SHARE: Limit = (lambda value: 0 < value <= 1, "a fraction above 0 and at most 1, such as 0.2 for 20%")
 POSITIVE: Limit = (lambda value: 0 < value < float("inf"), "above 0")
 SIDE: Limit = (lambda side: SMALLEST_IMAGE <= side <= LARGEST_IMAGE, f"from {SMALLEST_IMAGE} to {LARGEST_IMAGE}")
+
+
+def idle_noise_flags(noise: str | None, target: str = "") -> list[str]:
+    """Those that neither this noise nor this target reads."""
+    targets_own = "hierarchy" if target.lower() == HIERARCHY_TARGET.lower() else None
+    return [name for name, kinds in NOISE_FLAGS.items() if noise not in kinds and name != targets_own]
 
 
 def at_least(low: int) -> Limit:
@@ -129,7 +135,7 @@ class NoiseSettings(DataSettings):
         None, "Number of clusters for wordnet and hierarchy noise. Default: one for every 20 classes.", limit=POSITIVE
     )
     hierarchy: str | None = setting(
-        None, "A child,parent CSV file, or cifar100-superclasses, for hierarchy and pair noise."
+        None, "A child,parent CSV file, or cifar100-superclasses, for hierarchy and pair noise or --target=Hierarchy."
     )
     matrix: str | None = setting(
         None, "A CSV or .npy file for matrix noise: row i holds the chance of each label for true class i."
@@ -140,9 +146,9 @@ class NoiseSettings(DataSettings):
         super().__post_init__()
         if self.noise and self.labels:
             raise UserError("--noise makes new labels and --labels names stored ones. Give only one of them.")
-        for name, kinds in NOISE_FLAGS.items():
-            if getattr(self, name) is not None and self.noise not in kinds:
-                raise UserError(f"--{name} goes with --noise={'|'.join(kinds)}.")
+        for name in idle_noise_flags(self.noise, getattr(self, "target", "")):
+            if getattr(self, name) is not None:
+                raise UserError(f"--{name} goes with --noise={'|'.join(NOISE_FLAGS[name])}.")
         if self.noise not in (None, "matrix") and self.noise_rate is None:
             raise UserError(f"--noise={self.noise} needs --noise_rate, such as --noise_rate=0.4.")
         if self.noise in ("matrix", "hierarchy") and getattr(self, self.noise) is None:

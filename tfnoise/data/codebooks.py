@@ -1,6 +1,7 @@
 """Makes, stores and describes the codebook for a selection of examples: the work of `data_prep.targets`."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from tfnoise.data.selection import Selection, select
 from tfnoise.errors import UserError, listed
 from tfnoise.labels import codebooks, speech
 from tfnoise.labels.draws import uniform_by_key
-from tfnoise.labels.noise_models import read_array
-from tfnoise.labels.targets import IMAGE_TARGETS, SPEECH_TARGETS, Target
+from tfnoise.labels.noise_models import class_distances, read_array
+from tfnoise.labels.targets import GREY, HIERARCHY_TARGET, IMAGE_TARGETS, SPEECH_TARGETS, Target
 from tfnoise.progress import bar
 from tfnoise.settings import CodebookSettings, TargetSettings, absolute
 from tfnoise.storage import checksum, fingerprint, locked, slug, staged
@@ -74,7 +75,14 @@ def _inputs(selection: Selection, settings: CodebookSettings) -> object:
     if settings.target in SPEECH_TARGETS:
         files = speech.recording_files(classes, absolute(settings.speech_dir)) if settings.speech_dir else []
         return classes, [checksum(path) for path in files]
-    return classes, hashlib.sha256(_own_array(settings, len(classes)).tobytes()).hexdigest()
+    array = _distances(settings, classes) if settings.target == HIERARCHY_TARGET else _own_array(settings, len(classes))
+    return classes, hashlib.sha256(array.tobytes()).hexdigest()
+
+
+def _distances(settings: CodebookSettings, classes: list[str]) -> np.ndarray:
+    if len(classes) > (most := math.prod(GREY)):
+        raise UserError(f"{HIERARCHY_TARGET} is limited to {most:,} classes; this dataset has {len(classes):,}.")
+    return class_distances(settings, classes)
 
 
 def _own_array(settings: CodebookSettings, classes: int) -> np.ndarray:
@@ -89,6 +97,8 @@ def _make(selection: Selection, settings: CodebookSettings) -> np.ndarray:
     if settings.target in SPEECH_TARGETS:
         spoken = speech.speech_labels(classes, absolute(settings.speech_dir) if settings.speech_dir else None)
         return speech.shuffled(spoken, settings.seed) if settings.target == "Shuffle" else spoken
+    if settings.target == HIERARCHY_TARGET:
+        return codebooks.hierarchy_labels(_distances(settings, classes), settings.seed)
     if settings.target not in IMAGE_TARGETS:
         return _own_array(settings, len(classes))
     target = IMAGE_TARGETS[settings.target]

@@ -13,7 +13,7 @@ from tfnoise.labels.noise import accuracy_cap, corrupt, count_pairs
 from tfnoise.labels.noise_models import NoiseModel, noise_model
 from tfnoise.labels.wordnet import wordnet_hierarchy
 from tfnoise.progress import say
-from tfnoise.settings import HierarchySettings, LabelSettings, NoiseSettings, absolute
+from tfnoise.settings import HierarchySettings, LabelSettings, NoiseSettings, absolute, idle_noise_flags
 from tfnoise.storage import checksum, slug
 from tfnoise.tables import write_table
 
@@ -57,7 +57,8 @@ def make_labels(settings: LabelSettings) -> dict[str, Any]:
 def open_label_set(dataset: Dataset, settings: NoiseSettings) -> LabelSet | None:
     """The label set that the settings name or describe, if any."""
     if settings.noise:
-        return simulate_labels(dataset, settings, noise_model(settings, dataset.classes))
+        own = settings.recast(NoiseSettings, **dict.fromkeys(idle_noise_flags(settings.noise)))  # not the target's
+        return simulate_labels(dataset, own, noise_model(own, dataset.classes))
     return open_stored(dataset, settings.labels) if settings.labels else None
 
 

@@ -8,12 +8,13 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from PIL import Image
 
 from tfnoise.errors import UserError
-from tfnoise.labels.targets import SHAPES, Target
+from tfnoise.labels.targets import GREY, SHAPES, Target
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 _NOISE_SIGMA = 32
+_LEAST_POWER = 0.5  # of the least distance, which no power of a tree is below
 _NOISE_ROUNDS = {"noise": 1, "noise20": 20}
-_NOISE, _KEY = range(2)  # independent streams of one seed
+_NOISE, _KEY, _PATTERNS = range(3)  # independent streams of one seed
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,22 @@ def cipher(seed: int) -> Cipher[modes.CBC]:
     """It scrambles and protects nothing: anyone with the seed has the key."""
     random = np.random.default_rng([seed, _KEY])
     return Cipher(algorithms.AES(random.bytes(16)), modes.CBC(random.bytes(16)))
+
+
+def hierarchy_labels(distances: np.ndarray, seed: int) -> np.ndarray:
+    """Noise images whose squared errors are in proportion to the classes' distances, by classical scaling.
+
+    That is exact for a tree whose classes are equally deep. They spread as widely as `Crypt_Gs2`'s.
+    """
+    centred = distances - distances.mean(axis=0)
+    powers, axes = np.linalg.eigh(centred.mean(axis=1, keepdims=True) - centred)
+    # Without its negative part a graph can put two classes in one place, so no axis is left without some power.
+    powers = powers.clip(_LEAST_POWER * distances[distances > 0].min())
+    # The symmetric root, as LAPACK builds differ in the axes that they give for equal powers
+    places = (axes * np.sqrt(powers)) @ axes.T
+    patterns, signs = np.linalg.qr(np.random.default_rng([seed, _PATTERNS]).normal(size=(np.prod(GREY), len(places))))
+    labels = (places - places.mean(axis=0)) @ (patterns * np.sign(signs.diagonal())).T
+    return (labels / (labels.std() * 3**0.5)).astype(np.float32).reshape(-1, *GREY)
 
 
 def check_shape(codebook: np.ndarray, classes: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfnoise.errors import UserError
 from tfnoise.labels import noise
-from tfnoise.labels.hierarchies import Hierarchy, built_in_wordnet, named_hierarchy
+from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
 from tfnoise.labels.names import ClassIndex
 from tfnoise.labels.wordnet import wordnet_hierarchy
 from tfnoise.progress import say
@@ -34,13 +34,13 @@ def _uniform(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
 
 
 def _clustered(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
-    distances = _hierarchy(settings, classes).distances(classes)
+    distances = class_distances(settings, classes)
     clusters = noise.ward_clusters(distances, settings.clusters or noise.default_cluster_count(distances))
     return NoiseModel(noise.cluster_matrix(clusters, settings.noise_rate or 0), clusters, distances)
 
 
 def _pair(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
-    distances = _hierarchy(settings, classes).distances(classes)
+    distances = class_distances(settings, classes)
     return NoiseModel(noise.pair_matrix(distances, settings.noise_rate or 0), [], distances)
 
 
@@ -59,14 +59,13 @@ NOISE_MODELS: dict[str, Callable[[NoiseSettings, Sequence[str]], NoiseModel]] = 
 }
 
 
-def _hierarchy(settings: NoiseSettings, classes: Sequence[str]) -> Hierarchy:
-    if settings.hierarchy:
-        return named_hierarchy(settings.hierarchy)
-    if built_in := built_in_wordnet(classes):
-        return built_in
+def class_distances(settings: NoiseSettings, classes: Sequence[str]) -> np.ndarray:
+    """In the hierarchy that the settings name, or else in WordNet."""
+    if hierarchy := named_hierarchy(settings.hierarchy) if settings.hierarchy else built_in_wordnet(classes):
+        return hierarchy.distances(classes)
     hierarchy = wordnet_hierarchy(classes)
     say("The classes' WordNet senses were chosen automatically; `tfnoise hierarchy` shows them and lets you edit them.")
-    return hierarchy
+    return hierarchy.distances(classes)
 
 
 def read_array(path: Path) -> np.ndarray:

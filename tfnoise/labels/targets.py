@@ -37,4 +37,5 @@ IMAGE_TARGETS = {
     }.items()
 }
 SPEECH_TARGETS = ("Speech", "Shuffle")
-TARGET_NAMES = ("Category", *SPEECH_TARGETS, *sorted(IMAGE_TARGETS))
+HIERARCHY_TARGET = "Hierarchy"  # ours; the rest are the paper's
+TARGET_NAMES = ("Category", *SPEECH_TARGETS, *sorted(IMAGE_TARGETS), HIERARCHY_TARGET)

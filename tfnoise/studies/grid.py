@@ -11,7 +11,7 @@ from typing import Any
 from tfnoise import attack, cca, transfer
 from tfnoise.command import Command, flag_type
 from tfnoise.errors import UserError, choose
-from tfnoise.settings import NOISE_FLAGS, TrainSettings, comma_list
+from tfnoise.settings import TrainSettings, comma_list, idle_noise_flags
 from tfnoise.study_settings import StudySettings
 
 MOST_RUNS = 10_000
@@ -96,9 +96,10 @@ def _points(axes: Axes) -> Iterator[dict[str, Any]]:
 def _run(point: dict[str, Any]) -> TrainSettings:
     """Flags that do not apply are dropped, so that a grid has one clean run, and no clusters under uniform noise."""
     noise = None if point.get("noise_rate") == 0 else point.get("noise")
-    kind = noise.lower() if noise else None
-    idle = [name for name, kinds in NOISE_FLAGS.items() if kind not in kinds and "noise" in point]
-    idle += [] if point.get("target", "").lower() in ("speech", "shuffle") else ["speech_dir"]
+    target = point.get("target", "")
+    unread = idle_noise_flags(noise and noise.lower(), target)
+    idle = [name for name in unread if "noise" in point or (name == "hierarchy" and target)]
+    idle += [] if target.lower() in ("speech", "shuffle") else ["speech_dir"]
     return TrainSettings(**{name: value for name, value in point.items() if name not in (*idle, "noise")}, noise=noise)
 
 
