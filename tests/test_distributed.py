@@ -17,7 +17,7 @@ DIE_AT_STEP_FIVE = """
 import os
 from tfnoise.training.step import Stepper
 step = Stepper.__call__
-Stepper.__call__ = lambda self, batch, number: os._exit(9) if number == 5 else step(self, batch, number)
+Stepper.__call__ = lambda self, batch, number, plan: os._exit(9) if number == 5 else step(self, batch, number, plan)
 """
 
 

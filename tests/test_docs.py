@@ -14,7 +14,7 @@ PAGES = [path for path in sorted((ROOT / "docs").glob("*.md")) if "```sh" in pat
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
-    write_classes(tmp_path / "photos")
+    write_classes(tmp_path / "photos", each=24)
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             exec(code, {})
@@ -28,8 +28,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")], ids=lambda path: path.stem)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        target = page.parent / file
+        target = page.parent / file if file else page
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]

@@ -94,9 +94,8 @@ def _probe(folder: Path) -> Iterator[_Reading]:
     if (folder / "cca.json").exists():
         result = read_json(folder / "cca.json")
         rows, flags = result["layers"], result["flags"]
-        is_a_studys = (folder.parents[2].parent / STUDY).exists() and flags[
-            "out_dir"
-        ]  # whose reference follows the seed
+        # A study's reference follows the seed, so naming it would keep the seeds apart.
+        is_a_studys = (folder.parents[2].parent / STUDY).exists() and flags["out_dir"]
         reference = None if is_a_studys else Path(flags["reference"]).name
         name = _titled("cca", flags | {"reference": reference}, SimilaritySettings, always=("metric",))
         if len({row["model"] for row in rows}) == 1:  # a comparison of several belongs to no one run

@@ -97,9 +97,7 @@ class Transfer(Course):
 
     def finish(self, batches: Batches, steps: int) -> None:
         super().finish(batches, steps)
-        if (
-            self._best and self._mode == "features"
-        ):  # a few training images are soon all right, and say nothing of doubt
+        if self._best and self._mode == "features":  # a few training images are soon all right, and show no doubt
             self.classifier.score_scale.assign(self._best.scale)
 
     def _build(self) -> Classifier:
