@@ -79,11 +79,8 @@ def _ratio(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool
     if scores.shape[1] < 4:
         return margin(scores, labels, aims, targeted)
     top = tf.math.top_k(scores, 4).values
-    if targeted:
-        ahead, spread = margin(scores, labels, aims, False), top[:, 0] - (top[:, 2] + top[:, 3]) / 2
-    else:
-        ahead, spread = _rival_margin(scores, labels), top[:, 0] - top[:, 2]
-    return tf.math.divide_no_nan(ahead, spread)
+    floor = tf.where(aims == NO_AIM, top[:, 2], (top[:, 2] + top[:, 3]) / 2)
+    return tf.math.divide_no_nan(margin(scores, labels, aims, False), top[:, 0] - floor)
 
 
 def _soft_margin(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:

@@ -15,8 +15,7 @@ from tfnoise.probes.attacks.square import Searcher
 
 _MOST_RIVALS = 9
 _CHECKING_QUERIES, _FULL_QUERIES = 200, 5000
-_NEAR, _VERY_NEAR = 0.5, 0.8  # to breaking: the share of an image's clean margin that attacks have closed
-_LAST_RESTARTS = 12
+_NEAR, _VERY_NEAR = 0.5, 0.75  # to breaking: the share of an image's clean margin that attacks have closed
 _CHECKED_IMAGES, _SUSPICIOUS_SHARE = 32, 0.1
 
 
@@ -78,8 +77,8 @@ class _Cascade:
         self._climb("restart", dataclasses.replace(restart, loss="soft"), ranked[:, 0], _NEAR)
         for aims in ranked.T[:3]:
             self._climb("restart", restart, aims, _NEAR)
-        for aims in np.resize(ranked.T, (_LAST_RESTARTS, len(ranked))):
-            self._climb("restart", restart, aims, _VERY_NEAR)
+        for aims in ranked.T:  # the ratio takes other paths, and can leave a plateau on which every margin stalls
+            self._climb("restart", dataclasses.replace(restart, loss="dlr"), aims, _VERY_NEAR)
         has_gradients = self.found.is_informed.copy()
         if self._search(_CHECKING_QUERIES, ~self.found.is_broken):
             self._attacker.signs.add("a search without gradients gets further than they do")
