@@ -1,6 +1,7 @@
 """The time and memory of `tfnoise cca`, beside the networks' forward passes and beside ckatorch."""
 
 import argparse
+import statistics
 import sys
 import tempfile
 import time
@@ -10,7 +11,7 @@ from functools import partial
 import numpy as np
 from timing import alone, hardware, interleaved, print_table, time_command
 
-_IMAGES = 3600
+_IMAGES, _ROUNDS = 3600, 3
 
 
 def main() -> None:
@@ -45,7 +46,7 @@ def main() -> None:
 
 
 def _beside_forward_passes(reference: str, other: str) -> tuple[float, float, list[np.ndarray]]:
-    """The forward passes are traced beforehand, and timed before and after. The comparison includes all its set-up."""
+    """They take turns. The forward passes are traced beforehand; the comparison includes all its set-up."""
     from tfnoise import api
     from tfnoise.backend import tf
     from tfnoise.models.convolution import fixed_weights
@@ -62,16 +63,15 @@ def _beside_forward_passes(reference: str, other: str) -> tuple[float, float, li
     scorers = [Scorer(partial(features_of, model), model.rule) for model in models]
     for scorer in scorers:
         scorer.scores(examples[:256])
-    features, seconds = [], []
-    for scorer in scorers:
+    comparisons, passes = [], []
+    for _ in range(_ROUNDS):
         started = time.perf_counter()
-        features.append(scorer.scores(examples))
-        seconds.append(time.perf_counter() - started)
-        if scorer is scorers[0]:
-            with tempfile.TemporaryDirectory() as folder:
-                api.cca(api.SimilaritySettings(reference=reference, model_dir=other, out_dir=folder))
-            comparison = time.perf_counter() - started - seconds[0]
-    return comparison, 2 * seconds[0] + seconds[1], features
+        features = [scorer.scores(examples) for scorer in (scorers[0], *scorers)]  # the first for the random network
+        passes.append(time.perf_counter() - started)
+        with tempfile.TemporaryDirectory() as folder:
+            api.cca(api.SimilaritySettings(reference=reference, model_dir=other, out_dir=folder))
+        comparisons.append(time.perf_counter() - started - passes[-1])
+    return statistics.median(comparisons), statistics.median(passes), features[1:]
 
 
 def _ours(metric: str, one: np.ndarray, other: np.ndarray) -> Callable[[], object]:
