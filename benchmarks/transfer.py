@@ -10,6 +10,8 @@ import numpy as np
 from folders import write_folder
 from timing import alone, hardware, print_table
 
+from tfnoise.storage import read_json
+
 _SHARE = 0.02
 _COUNTS = range(10, 101, 10)
 
@@ -36,7 +38,9 @@ Row = tuple[str, float, float, float]
 def _modes(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
     given = {"model_dir": model_dir, "source": source, "seed": seed, "train_fraction": _SHARE}
     rows = [alone(_transfer, mode=mode, run_dir=folder / mode, **given) for mode in ("features", "full", "scratch")]
-    return [*rows, alone(_keras_fit, given, round(rows[0][2]))]
+    rate = read_json(folder / "features" / "metrics.json")["learning_rate"]
+    _, *unsearched = alone(_transfer, run_dir=folder / "given", learning_rate=rate, **given)
+    return [*rows, ("features, its rate given", *unsearched), alone(_keras_fit, given, round(rows[0][2]))]
 
 
 def _folder(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
@@ -52,7 +56,6 @@ def _folder(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
 
 def _transfer(**given: Any) -> Row:
     from tfnoise import api
-    from tfnoise.storage import read_json
 
     metrics = api.transfer(settings := api.TransferSettings(**given))
     epochs = read_json(Path(metrics["run_dir"]) / "run.json")["flags"]["epochs"]

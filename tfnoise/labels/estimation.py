@@ -14,7 +14,10 @@ import numpy as np
 
 from tfnoise.labels.confidence import softmax
 
-FLAGGED_ABOVE = 0.4  # the threshold with the best F1 is half of that F1
+FLAGGED_ABOVE = 0.5  # likelier wrong than right, which makes the fewest mistakes
+# The sum of the doubts runs low where mistakes fall on hard images, and high where the judge is weak. In a count of
+# those above this, misses and false alarms come nearer to cancelling.
+_COUNTED_ABOVE = 0.4
 LEAST_IMAGES = 3  # of a class, to judge it
 _ROUNDS, _MOST_FITTED_SCORES = 4, 1_500_000
 _PRIOR_PER_CELL = 2.0  # mistakes; how far a pair's own count is drawn towards the smooth shape
@@ -51,6 +54,11 @@ class Estimate:
         return self.doubt > FLAGGED_ABOVE
 
     @property
+    def is_counted(self) -> np.ndarray:
+        """As wrong, in a rate."""
+        return self.doubt > _COUNTED_ABOVE
+
+    @property
     def careless_share(self) -> float | None:
         return None if self.careless_rate is None or self.rate < _LEAST_RATE else self.careless_rate / self.rate
 
@@ -71,9 +79,8 @@ def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int) -> Est
     counts += np.diag(~is_judged)
     beliefs[np.arange(count), labels] = 0
     doubt = beliefs.sum(axis=1, dtype=np.float64).clip(0, 1)
-    # The sum of the doubts runs low where mistakes fall on hard images, and high where the judge is weak. Among the
-    # flags, misses and false alarms come nearer to cancelling.
-    rate, factor = float(np.mean(doubt[:training] > FLAGGED_ABOVE)), (len(judged) - 1) / quarter if quarter else None
+    rate = float(np.mean(doubt[:training] > _COUNTED_ABOVE))
+    factor = (len(judged) - 1) / quarter if quarter else None
     guessed = max(0.0, float(is_far_off[:training].mean()) - (1 - rate) * by_chance)
     return Estimate(
         doubt=doubt,
