@@ -1,7 +1,6 @@
 """The time and memory of `tfnoise cca`, beside the networks' forward passes and beside ckatorch."""
 
 import argparse
-import statistics
 import sys
 import tempfile
 import time
@@ -20,8 +19,11 @@ def main() -> None:
     parser.add_argument("model", help="another run, on the same dataset")
     options = parser.parse_args()
     print(hardware(), "\n")
-    comparison, forward, pair = alone(_beside_forward_passes, options.reference, options.model)
-    print(f"A comparison: {comparison:.1f} s, {comparison / forward:.2f}× the three networks' forward passes.\n")
+    (comparison, whole, bare), pair = alone(_beside_forward_passes, options.reference, options.model)
+    print(
+        f"A comparison: {comparison:.1f} s, {comparison / whole:.2f}× the three networks' forward passes, or "
+        f"{comparison / bare:.2f}× if those are not charged for loading and tracing.\n"
+    )
     with tempfile.TemporaryDirectory() as folder:
         command = [
             sys.executable,
@@ -45,33 +47,34 @@ def main() -> None:
     print(f"| {pair[0].shape} | {theirs.seconds:.2f} | {cells} |", flush=True)
 
 
-def _beside_forward_passes(reference: str, other: str) -> tuple[float, float, list[np.ndarray]]:
-    """They take turns. The forward passes are traced beforehand; the comparison includes all its set-up."""
+def _beside_forward_passes(reference: str, other: str) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Median seconds, over turns, of a comparison, of the forward passes with their set-up, and of those alone."""
     from tfnoise import api
     from tfnoise.backend import tf
     from tfnoise.models.convolution import fixed_weights
     from tfnoise.models.scoring import Scorer
     from tfnoise.models.subjects import dataset_for
 
-    models = [api.load_model(api.ModelSettings(model_dir=name)) for name in (reference, other)]
-    examples = dataset_for(models[0], api.DataSettings()).train.sample(_IMAGES, 0)
-
     def features_of(model: api.Model, images: tf.Tensor) -> tf.Tensor:
         with fixed_weights():
             return model.ours("The benchmark").features(images)
 
-    scorers = [Scorer(partial(features_of, model), model.rule) for model in models]
-    for scorer in scorers:
-        scorer.scores(examples[:256])
-    comparisons, passes = [], []
+    seconds = []
     for _ in range(_ROUNDS):
         started = time.perf_counter()
-        features = [scorer.scores(examples) for scorer in (scorers[0], *scorers)]  # the first for the random network
-        passes.append(time.perf_counter() - started)
+        names = reference, other, reference  # the last stands for the random network
+        models = [api.load_model(api.ModelSettings(model_dir=name)) for name in names]
+        examples = dataset_for(models[0], api.DataSettings()).train.sample(_IMAGES, 0)
+        scorers = [Scorer(partial(features_of, model), model.rule) for model in models]
+        for scorer in scorers:
+            scorer.scores(examples[:1])
+        traced = time.perf_counter()
+        features = [scorer.scores(examples) for scorer in scorers]
+        passed = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
             api.cca(api.SimilaritySettings(reference=reference, model_dir=other, out_dir=folder))
-        comparisons.append(time.perf_counter() - started - passes[-1])
-    return statistics.median(comparisons), statistics.median(passes), features[1:]
+        seconds.append((time.perf_counter() - passed, passed - started, passed - traced))
+    return np.median(seconds, axis=0), features[:2]
 
 
 def _ours(metric: str, one: np.ndarray, other: np.ndarray) -> Callable[[], object]:

@@ -80,7 +80,7 @@ def test_annotators_who_guess_are_ranked_worst(tmp_path, monkeypatch):
     api.make_labels(LabelSettings(dataset=dataset.name, import_csv="crowd.csv"))
     scores = np.random.default_rng(0).normal(size=(2000, 20)) + 4 * np.eye(20)[train.labels]
     scores += 3 * (np.arange(20) // 5 == train.labels[:, None] // 5)
-    monkeypatch.setattr(auditing, "opinions", lambda *_: (scores, "a stand-in"))
+    monkeypatch.setattr(auditing, "opinions", lambda *_: (scores, "a stand-in", 0.4))
     ranked = api.audit(AuditSettings(dataset=dataset.name, labels="crowd"))["annotators"]
     assert {row["annotator"] for row in ranked[:2]} == {"p0", "p1"}
     assert ranked[1]["careless_rate_interval"][0] > ranked[2]["careless_rate_interval"][1]

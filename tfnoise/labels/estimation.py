@@ -14,10 +14,6 @@ import numpy as np
 
 from tfnoise.labels.confidence import softmax
 
-FLAGGED_ABOVE = 0.5  # likelier wrong than right, which makes the fewest mistakes
-# The sum of the doubts runs low where mistakes fall on hard images, and high where the judge is weak. In a count of
-# those above this, misses and false alarms come nearer to cancelling.
-_COUNTED_ABOVE = 0.4
 LEAST_IMAGES = 3  # of a class, to judge it
 _ROUNDS, _MOST_FITTED_SCORES = 4, 1_500_000
 _PRIOR_PER_CELL = 2.0  # mistakes; how far a pair's own count is drawn towards the smooth shape
@@ -41,6 +37,7 @@ class Estimate:
     """The arrays of [N] cover every image. The rates and the matrix are of the training images."""
 
     doubt: np.ndarray  # the chance that the label is wrong
+    is_flagged: np.ndarray
     suggested: np.ndarray
     is_far_off: np.ndarray  # the label is among the least plausible quarter of the classes
     guess_factor: float | None  # from a share of far-off labels to a rate of guessing
@@ -50,20 +47,11 @@ class Estimate:
     unjudged: np.ndarray  # classes
 
     @property
-    def is_flagged(self) -> np.ndarray:
-        return self.doubt > FLAGGED_ABOVE
-
-    @property
-    def is_counted(self) -> np.ndarray:
-        """As wrong, in a rate."""
-        return self.doubt > _COUNTED_ABOVE
-
-    @property
     def careless_share(self) -> float | None:
         return None if self.careless_rate is None or self.rate < _LEAST_RATE else self.careless_rate / self.rate
 
 
-def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int) -> Estimate:
+def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int, flagged_above: float = 0.4) -> Estimate:
     """From [N, K] logits. The first `training` rows fit the model; the rest, test images, get a rate of their own."""
     count, classes = scores.shape
     is_judged = np.bincount(labels[:training], minlength=classes) >= LEAST_IMAGES
@@ -79,12 +67,15 @@ def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int) -> Est
     counts += np.diag(~is_judged)
     beliefs[np.arange(count), labels] = 0
     doubt = beliefs.sum(axis=1, dtype=np.float64).clip(0, 1)
-    rate = float(np.mean(doubt[:training] > _COUNTED_ABOVE))
-    factor = (len(judged) - 1) / quarter if quarter else None
+    # The sum of the doubts runs low where mistakes fall on hard images, and high where the judge is weak. Among the
+    # flags, misses and false alarms come nearer to cancelling.
+    is_flagged = doubt > flagged_above
+    rate, factor = float(is_flagged[:training].mean()), (len(judged) - 1) / quarter if quarter else None
     guessed = max(0.0, float(is_far_off[:training].mean()) - (1 - rate) * by_chance)
     return Estimate(
         doubt=doubt,
-        suggested=np.where(doubt > FLAGGED_ABOVE, beliefs.argmax(axis=1), labels),
+        is_flagged=is_flagged,
+        suggested=np.where(is_flagged, beliefs.argmax(axis=1), labels),
         is_far_off=is_far_off,
         guess_factor=factor,
         rate=rate,

@@ -37,7 +37,7 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
         )
     folder = _free_folder(settings, selection)
     with locked(folder / RESULT):
-        scores, judge = opinions(selection, settings)
+        scores, judge, flagged_above = opinions(selection, settings)
         if not _is_free(folder):  # edited while the judge was at work
             folder = _first_free(folder)
             say(f"{ISSUES} was edited meanwhile, so the results go to {folder}")
@@ -46,7 +46,7 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
                 f"Warning: the judge agrees with only {agreement:.0%} of the labels, so its own mistakes may pass for "
                 "noise. Trust the ranking more than the rates, or give better weights as --model_dir."
             )
-        estimate = estimate_noise(scores, examples.labels, len(train))
+        estimate = estimate_noise(scores, examples.labels, len(train), flagged_above)
         order = np.argsort(-estimate.doubt, kind="stable")
         result = {
             "dataset": dataset.name,
@@ -57,7 +57,7 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
             "images": len(examples),
             "flagged": int(estimate.is_flagged.sum()),
             "estimated_noise_rate": estimate.rate,
-            "test_noise_rate": float(estimate.is_counted[len(train) :].mean()) if len(test) else None,
+            "test_noise_rate": float(estimate.is_flagged[len(train) :].mean()) if len(test) else None,
             "careless_rate": estimate.careless_rate,
             "careless_share": estimate.careless_share,
             "annotators": _annotators(selection, examples, estimate),
@@ -121,16 +121,16 @@ def _annotators(selection: Selection, examples: Examples, estimate: Estimate) ->
         return []
     by_id = dict(zip(label_set.ids, label_set.annotators, strict=True))
     names, owners = np.unique([by_id.get(image, "") for image in examples.ids], return_inverse=True)
-    counts, hits, wrongs = (np.bincount(owners, marks) for marks in (None, estimate.is_far_off, estimate.is_counted))
+    counts, hits, flags = (np.bincount(owners, values) for values in (None, estimate.is_far_off, estimate.is_flagged))
     rows = [
         {
             "annotator": str(name),
             "labels": int(count),
-            "noise_rate": float(wrong / count),
+            "noise_rate": float(flagged / count),
             "careless_rate": min(1.0, float(estimate.guess_factor * far_off / count)),
             "careless_rate_interval": [min(1.0, estimate.guess_factor * end) for end in wilson(far_off, count)],
         }
-        for name, count, far_off, wrong in zip(names, counts, hits, wrongs, strict=True)
+        for name, count, far_off, flagged in zip(names, counts, hits, flags, strict=True)
         if name
     ]
     return sorted(rows, key=lambda row: (row["careless_rate_interval"][0], row["careless_rate"]), reverse=True)

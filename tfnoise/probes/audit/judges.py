@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,8 +33,13 @@ _FOLDS = 3
 _RECIPE = dataclasses.replace(RECIPES["fast"], name="audit", epochs=5.5, shrunk_share=0.6)
 
 
-def opinions(selection: Selection, settings: AuditSettings) -> tuple[np.ndarray, str]:
-    """[training images + test images, classes] logits, and words for where they came from."""
+class Opinions(NamedTuple):
+    scores: np.ndarray  # [training images + test images, classes] logits
+    judge: str  # words for where they came from
+    flagged_above: float  # lower for networks, which learn some of the noise and so doubt too little
+
+
+def opinions(selection: Selection, settings: AuditSettings) -> Opinions:
     name = settings.model_dir
     model = None if name is None or name.lower() == "none" else load_model(settings.recast(ModelSettings))
     if model and model.ours("The audit") and model.run and _has_seen(model.run, selection.dataset):
@@ -42,8 +48,10 @@ def opinions(selection: Selection, settings: AuditSettings) -> tuple[np.ndarray,
     if name is None and len(selection.train) + len(selection.test) <= _FEW_IMAGES:
         name, model = IMAGENET_WEIGHTS, _imagenet_weights(selection.dataset)
     if model is None:
-        return _from_folds(selection, settings), f"{_FOLDS} small networks, each on the images that it did not train on"
-    return _from_features(model.ours("The audit"), selection), f"the features of {name}, leaving out each image in turn"
+        judge = f"{_FOLDS} small networks, each on the images that it did not train on"
+        return Opinions(_from_folds(selection, settings), judge, 0.4)
+    judge = f"the features of {name}, leaving out each image in turn"
+    return Opinions(_from_features(model.ours("The audit"), selection), judge, 0.5)
 
 
 def _imagenet_weights(dataset: Dataset) -> Model | None:

@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
@@ -144,7 +146,8 @@ def _stream(
         ]
     comparison, stream = Comparison(pairs, first, len(examples), settings.metric), itertools.chain([first], stream)
     del first
-    return comparison.distances(stream)
+    with threadpool_limits(max(1, cpu_count() // 2), "blas"):  # its idle threads spin on the networks' cores
+        return comparison.distances(stream)
 
 
 def _reader(model: Model) -> Callable[[np.ndarray], Layers]:
