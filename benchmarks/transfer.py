@@ -39,8 +39,8 @@ def _modes(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
     given = {"model_dir": model_dir, "source": source, "seed": seed, "train_fraction": _SHARE}
     rows = [alone(_transfer, mode=mode, run_dir=folder / mode, **given) for mode in ("features", "full", "scratch")]
     rate = read_json(folder / "features" / "metrics.json")["learning_rate"]
-    _, *unsearched = alone(_transfer, run_dir=folder / "given", learning_rate=rate, **given)
-    return [*rows, ("features, its rate given", *unsearched), alone(_keras_fit, given, round(rows[0][2]))]
+    unsearched: Row = alone(_transfer, run_dir=folder / "given", learning_rate=rate, **given)
+    return [*rows, ("features, its rate given", *unsearched[1:]), alone(_keras_fit, given, round(rows[0][2]))]
 
 
 def _folder(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
