@@ -45,6 +45,8 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
         return winograd(images, kernel)
     if stride == 1:
         return tf.nn.conv2d(images, kernel, 1, "SAME")
+    if size == 1 and channels < 8:  # under AVX2, oneDNN's kernel gradient for this case is wrong
+        return convolve(images[:, ::stride, ::stride], kernel)
     margin = [size // 2] * 2
     return tf.nn.conv2d(
         tf.pad(images, [[0, 0], margin, margin, [0, 0]]) if size > 1 else images, kernel, stride, "VALID"
