@@ -18,7 +18,7 @@ from tfnoise.reporting.study_page import sections
 from tfnoise.storage import read_json, write_json
 from tfnoise.studies.grid import expand
 from tfnoise.studies.jobs import Planner
-from tfnoise.studies.results import measurements
+from tfnoise.studies.results import measurements, read_study
 from tfnoise.study import COMMAND
 
 
@@ -76,6 +76,17 @@ def test_a_runs_folder_follows_its_inputs_and_not_the_grid(folder, tmp_path):
     assert place(labels="own") != relabelled
     save(picture(9), folder / "cat" / "new.png")
     assert place() != first
+
+
+def test_a_study_that_format_1_stored_keeps_its_folders_and_its_table(tmp_path):
+    """Never make these files again: they stand for what users have on disk."""
+    shutil.copytree(ROOT / "tests" / "format1", tmp_path, dirs_exist_ok=True)
+    planner = Planner(tmp_path / "study")
+    grid = cells("--dataset=tints", "--labels=none,mine", "--steps=2", "--probe=attack --attack=fgsm")
+    planned = {planner.run(cell.settings).folder: [job.folder for job in planner.probes(cell)] for cell in grid}
+    assert planned == read_study(tmp_path / "study")
+    api.report(api.ReportSettings(paths=("study",), out_dir="again"))
+    assert Path("again/results.csv").read_text() == Path("study/results.csv").read_text()
 
 
 def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_folder):
