@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from tfnoise import api
 from tfnoise.api import AuditSettings, LabelSettings, UserError
 from tfnoise.backend import tf
-from tfnoise.labels.confidence import softmax
+from tfnoise.labels.confidence import consensus_of, softmax
 from tfnoise.labels.estimation import estimate_noise
 from tfnoise.labels.noise import cluster_matrix, corrupt
+from tfnoise.labels.ridge import fit_ridge
 from tfnoise.probes.audit import auditing, judges
 from tfnoise.training.robust import label_weights
 
@@ -60,6 +61,31 @@ def test_a_hard_image_is_not_a_wrong_label_and_clean_test_labels_stay_unflagged(
     assert estimate.rate == pytest.approx(0.4, abs=0.04) and estimate.is_flagged[4000:].mean() < 0.01
 
 
+@settings(max_examples=12)
+@given(st.sampled_from([2, 10]), st.sampled_from([0, 0.1, 0.3]), st.integers(0, 100))
+def test_a_judge_that_is_equally_sure_of_every_image_finds_every_wrong_label(classes, rate, seed):
+    random = np.random.default_rng(seed)
+    truth = random.integers(classes, size=1000)
+    labels = noisy(truth, [range(classes)], rate)
+    features = random.normal(size=(1000, 100)) + 30 * np.eye(100)[truth]
+    estimate = estimate_noise(fit_ridge(features, labels, classes).left_out, labels, 1000)
+    assert np.array_equal(estimate.suggested, truth)
+
+
+def test_the_judges_consensus_reveals_mistakes_that_fall_on_hard_images():
+    random = np.random.default_rng(0)
+    truth = random.integers(10, size=4000)
+    evidence = random.normal(size=(4000, 10)) + 3.5 * np.eye(10)[truth]
+    opinions = [evidence + 0.6 * random.normal(size=evidence.shape) for _ in range(3)]
+    labels = (evidence + 0.6 * random.gumbel(size=evidence.shape)).argmax(axis=1)  # someone who looks, but hastily
+    consensus = consensus_of(opinions)
+    verdicts = [one.argmax(axis=1) for one in opinions]
+    assert consensus.agreement == pytest.approx(np.mean([verdicts[one] == verdicts[one - 1] for one in range(3)]))
+    alone, together = (estimate_noise(opinions[0], labels, 4000, one).rate for one in (None, consensus))
+    rate = np.mean(labels != truth)
+    assert abs(together - rate) < abs(alone - rate)
+
+
 def test_the_matrix_has_true_classes_as_rows():
     scores, truth = judged(6000, 1, classes=5)
     labels = np.where((truth == 1) & (np.arange(6000) % 5 < 2), 3, truth)
@@ -80,7 +106,7 @@ def test_annotators_who_guess_are_ranked_worst(tmp_path, monkeypatch):
     api.make_labels(LabelSettings(dataset=dataset.name, import_csv="crowd.csv"))
     scores = np.random.default_rng(0).normal(size=(2000, 20)) + 4 * np.eye(20)[train.labels]
     scores += 3 * (np.arange(20) // 5 == train.labels[:, None] // 5)
-    monkeypatch.setattr(auditing, "opinions", lambda *_: (scores, "a stand-in", 0.4))
+    monkeypatch.setattr(auditing, "opinions", lambda *_: (scores, "a stand-in", None))
     ranked = api.audit(AuditSettings(dataset=dataset.name, labels="crowd"))["annotators"]
     assert {row["annotator"] for row in ranked[:2]} == {"p0", "p1"}
     assert ranked[1]["careless_rate_interval"][0] > ranked[2]["careless_rate_interval"][1]

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.labels.confidence import softmax
+from tfnoise.labels.confidence import Consensus, softmax
 
 LEAST_IMAGES = 3  # of a class, to judge it
+_FLAGGED_ABOVE = 0.5
 _ROUNDS, _MOST_FITTED_SCORES = 4, 1_500_000
 _PRIOR_PER_CELL = 2.0  # mistakes; how far a pair's own count is drawn towards the smooth shape
 _PRIOR_TOGETHER, _JUDGES_SAY = 0.5, 0.5
+_MOST_TILT = 0.02  # nats an image, for each unit of the log scale
 _LEAST_RATE = 0.01  # below this there is too little noise to split
 
 
@@ -51,8 +53,13 @@ class Estimate:
         return None if self.careless_rate is None or self.rate < _LEAST_RATE else self.careless_rate / self.rate
 
 
-def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int, flagged_above: float = 0.4) -> Estimate:
-    """From [N, K] logits. The first `training` rows fit the model; the rest, test images, get a rate of their own."""
+def estimate_noise(
+    scores: np.ndarray, labels: np.ndarray, training: int, consensus: Consensus | None = None
+) -> Estimate:
+    """From [N, K] logits. The first `training` rows fit the model; the rest, test images, get a rate of their own.
+
+    A `consensus` helps to set the model's a: labels alone cannot tell a doubtful judge from mistakes on hard images.
+    """
     count, classes = scores.shape
     is_judged = np.bincount(labels[:training], minlength=classes) >= LEAST_IMAGES
     judged, rows = np.flatnonzero(is_judged), np.flatnonzero(is_judged[labels])
@@ -61,7 +68,7 @@ def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int, flagge
     if len(judged) >= 2:
         known, given = scores[np.ix_(rows, judged)], np.searchsorted(judged, labels[rows])
         mixture = _Mixture(known, given, int(np.sum(rows < training)))
-        beliefs[np.ix_(rows, judged)] = mixture.beliefs()
+        beliefs[np.ix_(rows, judged)] = mixture.beliefs(consensus)
         is_far_off[rows], by_chance = mixture.far_off(quarter)
     counts = np.stack([beliefs[:training][labels[:training] == label].sum(axis=0) for label in range(classes)], axis=1)
     counts += np.diag(~is_judged)
@@ -69,7 +76,7 @@ def estimate_noise(scores: np.ndarray, labels: np.ndarray, training: int, flagge
     doubt = beliefs.sum(axis=1, dtype=np.float64).clip(0, 1)
     # The sum of the doubts runs low where mistakes fall on hard images, and high where the judge is weak. Among the
     # flags, misses and false alarms come nearer to cancelling.
-    is_flagged = doubt > flagged_above
+    is_flagged = doubt > _FLAGGED_ABOVE
     rate, factor = float(is_flagged[:training].mean()), (len(judged) - 1) / quarter if quarter else None
     guessed = max(0.0, float(is_far_off[:training].mean()) - (1 - rate) * by_chance)
     return Estimate(
@@ -94,20 +101,26 @@ class _Mixture:
             alike = np.nan_to_num(np.corrcoef(self._scores[:training], rowvar=False))
         self._alike = (alike - alike[self._others].mean()) / (alike[self._others].std() + 1e-9)
         self._unsureness = np.linspace(1, -1, count)[softmax(scores).max(axis=1).argsort().argsort()]
+        self._tilt = _tilt(scores)
         self._bias, self._log_scale = np.zeros(classes), 0.0
         self._mistakes = np.zeros((count, classes))  # the chance that each class is the true one, and not the label
         self._pairs = np.zeros((classes, classes))  # those, summed over the training images: [true, given]
 
-    def beliefs(self) -> np.ndarray:
+    def beliefs(self, consensus: Consensus | None) -> np.ndarray:
         """[N, K]: the chance that each class is the true one, given the scores and the label."""
         train, test = np.arange(self._training), np.arange(self._training, len(self._labels))
-        shape = _Shape()
+        shape, free = _Shape(), list(_Shape._fields)
+        if consensus:
+            trust = consensus.agreement**3  # weak networks share many mistakes, so their consensus is too sure
+            fitted = self._fitted(shape, train, free).log_scale
+            shape = _Shape(log_scale=trust * np.log(consensus.scale) + (1 - trust) * fitted)
+            free.remove("log_scale")
         for _ in range(_ROUNDS):
-            shape = self._fitted(shape, train, _Shape._fields)
+            shape = self._fitted(shape, train, free)
             self._update(shape, train)
         self._log_scale, found = shape.log_scale, [self._posterior(shape, train)]
         if len(test):
-            found.append(self._posterior(self._fitted(shape, test, ("rate_logit",), pull=0.5), test))
+            found.append(self._posterior(self._fitted(shape, test, ["rate_logit"], pull=0.5), test))
         return np.vstack(found)
 
     def far_off(self, quarter: int) -> tuple[np.ndarray, float]:
@@ -126,7 +139,7 @@ class _Mixture:
         is_far = plausibility.argsort(axis=1).argsort(axis=1) < quarter
         return is_far[rows, self._labels], float(np.sum(truths * is_far) / len(rows))
 
-    def _fitted(self, start: _Shape, rows: np.ndarray, free: tuple[str, ...], pull: float = 0.0) -> _Shape:
+    def _fitted(self, start: _Shape, rows: np.ndarray, free: list[str], pull: float = 0.0) -> _Shape:
         """`pull` holds the free values near their start, with the weight of about that many images."""
         from scipy.optimize import minimize  # slow to import
 
@@ -137,7 +150,8 @@ class _Mixture:
         def cost(values: np.ndarray) -> float:
             shape = start._replace(**dict(zip(free, values, strict=True)))
             likelihoods = np.einsum("nk,nk->n", truths(shape.log_scale), self._chances(shape, rows))
-            return (pull * np.sum((values - first) ** 2) - np.log(likelihoods + 1e-300).sum()) / len(rows)
+            total = pull * np.sum((values - first) ** 2) - np.log(likelihoods + 1e-300).sum()
+            return total / len(rows) - self._tilt * shape.log_scale
 
         bounds = [_BOUNDS[_Shape._fields.index(name)] for name in free]
         best = minimize(cost, first, method="L-BFGS-B", bounds=bounds, options={"maxiter": 15, "ftol": 1e-7}).x
@@ -170,6 +184,15 @@ class _Mixture:
     def _posterior(self, shape: _Shape, rows: np.ndarray) -> np.ndarray:
         joint = self._truths(shape.log_scale, rows) * self._chances(shape, rows).clip(1e-300)
         return joint / joint.sum(axis=1, keepdims=True)
+
+
+def _tilt(scores: np.ndarray) -> float:
+    """A reward for a surer judge, which fades unless almost no image is a close call.
+
+    On easy data the judge is equally sure of every image, and labels cannot tell its doubt from evenly spread noise.
+    """
+    close, usual = np.quantile(np.diff(np.sort(scores, axis=1)[:, -2:]), [0.05, 0.5])
+    return float(_MOST_TILT * (close / (usual + 1e-9)) ** 3)
 
 
 def _logistic(logits: np.ndarray | float) -> np.ndarray:

@@ -37,7 +37,7 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
         )
     folder = _free_folder(settings, selection)
     with locked(folder / RESULT):
-        scores, judge, flagged_above = opinions(selection, settings)
+        scores, judge, consensus = opinions(selection, settings)
         if not _is_free(folder):  # edited while the judge was at work
             folder = _first_free(folder)
             say(f"{ISSUES} was edited meanwhile, so the results go to {folder}")
@@ -46,7 +46,7 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
                 f"Warning: the judge agrees with only {agreement:.0%} of the labels, so its own mistakes may pass for "
                 "noise. Trust the ranking more than the rates, or give better weights as --model_dir."
             )
-        estimate = estimate_noise(scores, examples.labels, len(train), flagged_above)
+        estimate = estimate_noise(scores, examples.labels, len(train), consensus)
         order = np.argsort(-estimate.doubt, kind="stable")
         result = {
             "dataset": dataset.name,

@@ -11,6 +11,7 @@ from tfnoise import run_files
 from tfnoise.data.dataset import MANIFEST, Dataset
 from tfnoise.data.selection import Selection, first_copies
 from tfnoise.errors import UserError
+from tfnoise.labels.confidence import Consensus, consensus_of
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.ridge import fit_ridge
 from tfnoise.models import pretrained
@@ -30,13 +31,14 @@ from tfnoise.training.transfer import transferred, with_backbone
 _FEW_IMAGES = 10_000
 _MOST_FEATURES = 200_000_000  # images × width, held several times in float64
 _FOLDS = 3
+_LEAST_COMMON, _MOST_COMMON = 200, 1500  # test images that every judge scores
 _RECIPE = dataclasses.replace(RECIPES["fast"], name="audit", epochs=5.5, shrunk_share=0.6)
 
 
 class Opinions(NamedTuple):
     scores: np.ndarray  # [training images + test images, classes] logits
     judge: str  # words for where they came from
-    flagged_above: float  # lower for networks, which learn some of the noise and so doubt too little
+    consensus: Consensus | None  # where there are several judges
 
 
 def opinions(selection: Selection, settings: AuditSettings) -> Opinions:
@@ -49,9 +51,10 @@ def opinions(selection: Selection, settings: AuditSettings) -> Opinions:
         name, model = IMAGENET_WEIGHTS, _imagenet_weights(selection.dataset)
     if model is None:
         judge = f"{_FOLDS} small networks, each on the images that it did not train on"
-        return Opinions(_from_folds(selection, settings), judge, 0.4)
+        scores, consensus = _from_folds(selection, settings)
+        return Opinions(scores, judge, consensus)
     judge = f"the features of {name}, leaving out each image in turn"
-    return Opinions(_from_features(model.ours("The audit"), selection), judge, 0.5)
+    return Opinions(_from_features(model.ours("The audit"), selection), judge, None)
 
 
 def _imagenet_weights(dataset: Dataset) -> Model | None:
@@ -107,7 +110,7 @@ def _from_features(source: Classifier, selection: Selection) -> np.ndarray:
     return np.vstack([ridge.left_out[firsts], features[len(train) :] @ ridge.kernel + ridge.bias])
 
 
-def _from_folds(selection: Selection, settings: AuditSettings) -> np.ndarray:
+def _from_folds(selection: Selection, settings: AuditSettings) -> tuple[np.ndarray, Consensus | None]:
     dataset, train, test = selection.dataset, selection.train, selection.test
     order = np.lexsort((uniform_by_key(train.ids, settings.seed, "fold"), train.labels))
     folds = (np.argsort(order) % _FOLDS)[first_copies(dataset, train)]  # dealt in turn, so that each has every class
@@ -121,8 +124,11 @@ def _from_folds(selection: Selection, settings: AuditSettings) -> np.ndarray:
     course.start()
     scores = np.zeros((len(train) + len(test), len(dataset.classes)), np.float32)
     everything, folds = train + test, np.concatenate([folds, np.arange(len(test)) % _FOLDS])
+    common, opinions_of_common = test.sample(_MOST_COMMON, settings.seed), []
     for fold in range(_FOLDS):
         with course.fitted(train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {_FOLDS}") as scorer:
             if (folds == fold).any():
                 scores[folds == fold] = scorer.scores(everything[folds == fold])
-    return scores
+            if len(common) >= _LEAST_COMMON:
+                opinions_of_common.append(scorer.scores(common))
+    return scores, consensus_of(opinions_of_common) if opinions_of_common else None
