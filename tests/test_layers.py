@@ -37,11 +37,12 @@ def count(weights):
     return sum(int(np.prod(weight.shape)) for weight in weights)
 
 
-@given(st.integers(1, 9), st.integers(1, 9))
-def test_winograd_equals_convolution_in_values_and_gradients(height, width):
+@pytest.mark.parametrize("by_axis", [False, True])
+@given(st.integers(1, 16), st.integers(1, 16))
+def test_winograd_equals_convolution_in_values_and_gradients(by_axis, height, width):
     inputs = normal(0, 3, height, width, 5), normal(1, 3, 3, 5, 4)
     assert_close(
-        with_gradients(convolution.winograd, *inputs),
+        with_gradients(lambda x, w: convolution.winograd(x, w, by_axis), *inputs),
         with_gradients(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), *inputs),
     )
 

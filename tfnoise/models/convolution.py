@@ -7,11 +7,15 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 
 from tfnoise.backend import tf
 
 # Winograd's interpolation points by tile size. These round less than the usual 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
+
+# Without AVX-512, arithmetic is dearer than memory traffic.
+_HAS_NARROW_VECTORS = bool(__cpu_features__.get("AVX2") and not __cpu_features__.get("AVX512F"))
 
 _are_weights_fixed = ContextVar("weights are fixed", default=False)
 
@@ -41,8 +45,10 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
     """[N, H, W, C] with an odd [k, k, C, K] kernel, padded with zeros on both sides as PyTorch pads."""
     _, height, width, channels = images.shape
     size = kernel.shape[0]
-    if size == 3 and stride == 1 and on_cpu() and _suits_winograd(height * width, min(channels, kernel.shape[3])):
-        return winograd(images, kernel)
+    if size == 3 and stride == 1 and on_cpu():
+        by_axis = _HAS_NARROW_VECTORS and images.dtype == tf.float32 and min(height, width) > 4
+        if _suits_winograd(height * width, channels, kernel.shape[3], by_axis):
+            return winograd(images, kernel, by_axis)
     if stride == 1:
         return tf.nn.conv2d(images, kernel, 1, "SAME")
     if size == 1 and channels < 8:  # under AVX2, oneDNN's kernel gradient for this case is wrong
@@ -53,31 +59,44 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
     )
 
 
-def _suits_winograd(positions: int, channels: int) -> bool:
-    """The transforms grow with the square of the map, and the saving with the channels."""
-    return positions <= 4 or (channels >= 64 and positions <= min(channels, 64))
+def _suits_winograd(positions: int, channels: int, filters: int, by_axis: bool) -> bool:
+    """The transforms grow with the map and the sum of the widths, and the saving with the widths' product."""
+    if by_axis:
+        return positions <= 256 and channels * filters / (channels + filters) >= max(24, 2 * positions**0.5)
+    return positions <= 4 or (min(channels, filters) >= 64 and positions <= 64)
 
 
-def winograd(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """A 3×3 convolution of a small map as four matrix products, with about a quarter of the multiplications.
+def winograd(images: tf.Tensor, kernel: tf.Tensor, by_axis: bool = False) -> tf.Tensor:
+    """A 3×3 convolution of a small map as a few matrix products, with about a quarter of the multiplications.
 
-    Lavin and Gray (2016), with each transform applied to the whole map at once. It also avoids oneDNN's
-    filter gradient, which on such maps runs at a fraction of the machine's speed.
+    Lavin and Gray (2016), with each transform applied to the whole map at once, or else `by_axis`, which takes less
+    arithmetic and more memory traffic. It also avoids oneDNN's filter gradient, which on such maps runs at a fraction
+    of the machine's speed.
     """
     _, height, width, channels = images.shape
     filters = kernel.shape[3]
     rows, columns = _axis(height), _axis(width)
     points = len(rows.kernel) * len(columns.kernel)
-    into = np.einsum("ath,buw->abtuhw", rows.into, columns.into).reshape(-1, height * width)
-    back = np.einsum("hat,wbu->hwabtu", rows.back, columns.back).reshape(height * width, -1)
-
-    def mix(matrix: np.ndarray, values: tf.Tensor) -> tf.Tensor:
-        return tf.constant(matrix, values.dtype) @ tf.reshape(values, [matrix.shape[1], -1])
-
     with weight_work():
-        weights = tf.reshape(mix(np.kron(rows.kernel, columns.kernel), kernel), [points, channels, filters])
-    tiles = tf.reshape(mix(into, tf.transpose(images, [1, 2, 0, 3])), [points, -1, channels])
-    return tf.transpose(tf.reshape(mix(back, tiles @ weights), [height, width, -1, filters]), [2, 0, 1, 3])
+        weights = tf.reshape(_mixed(np.kron(rows.kernel, columns.kernel), kernel), [points, channels, filters])
+    values = tf.transpose(images, [1, 2, 0, 3])
+    if by_axis:
+        same_tile = np.eye(rows.into.shape[1])
+        into = np.einsum("ts,buw->btusw", same_tile, columns.into).reshape(-1, len(same_tile) * width)
+        back = np.einsum("ts,wbu->swbtu", same_tile, columns.back).reshape(len(same_tile) * width, -1)
+        values = _mixed(into, _mixed(rows.into.reshape(-1, height), values), len(rows.kernel))
+        values = tf.reshape(values, [points, -1, channels]) @ weights
+        values = _mixed(rows.back.reshape(height, -1), _mixed(back, values, len(rows.kernel)))
+    else:
+        into = np.einsum("ath,buw->abtuhw", rows.into, columns.into).reshape(-1, height * width)
+        back = np.einsum("hat,wbu->hwabtu", rows.back, columns.back).reshape(height * width, -1)
+        values = _mixed(back, tf.reshape(_mixed(into, values), [points, -1, channels]) @ weights)
+    return tf.transpose(tf.reshape(values, [height, width, -1, filters]), [2, 0, 1, 3])
+
+
+def _mixed(matrix: np.ndarray, values: tf.Tensor, parts: int = 1) -> tf.Tensor:
+    """The matrix times each part. Even one part is a batch: under AVX2, the plain product is three times slower."""
+    return tf.constant(matrix[None], values.dtype) @ tf.reshape(values, [parts, matrix.shape[1], -1])
 
 
 class _Axis(NamedTuple):
