@@ -1,0 +1,110 @@
+"""Prints the page of findings from the small studies' tables: python scripts/findings.py --hardware=WORDS TABLE..."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from claims import QUESTIONS, Arm, Claim, Measure
+
+from tfnoise.errors import UserError
+from tfnoise.reporting.measurements import Difference, paired, summarise
+from tfnoise.tables import read_table
+
+SEEDS = (0, 1, 2)
+_MARGIN = 0.01  # two arms match if they are this close
+_OPENING = """# Findings
+
+The papers' claims, put to the `fast` network on CIFAR with {seeds} seeds each. The papers trained larger networks for
+far longer, so a claim that fails here may hold there. The runs are from {hardware}.
+
+```text
+tfnoise study --flagfile=configs/study_noise_small.flags
+tfnoise study --flagfile=configs/study_tensor_small.flags
+{command}
+```
+
+Figures are means in percent. Differences are paired by seed, with their 95% t-intervals. A claim holds or fails only if
+the interval excludes zero, but a claim that two things match holds if it stays within {margin:g} point either way. The
+intervals are not widened for the number of claims, so about one in twenty will miss.
+"""
+
+
+class Row(NamedTuple):
+    probe: frozenset[str]
+    metric: str
+    at: str | float
+    seed: int
+    value: float
+
+
+Results = dict[Arm, list[Row]]
+
+
+def read_results(paths: Sequence[Path]) -> Results:
+    """A study may come in several tables, as when its parts ran on different machines."""
+    results: Results = {}
+    for path in paths:
+        columns = read_table(path, {name: (name,) for name in (*Arm._fields, *Row._fields)}).columns
+        for dataset, target, noise, rate, clusters, fraction, probe, metric, at, seed, value in zip(
+            *columns.values(), strict=True
+        ):
+            arm = Arm(dataset, target, noise, float(rate or 0), float(clusters or 0), float(fraction))
+            place = float(at) if at[:1].isdigit() else at
+            results.setdefault(arm, []).append(Row(frozenset(probe.split()), metric, place, int(seed), float(value)))
+    return results
+
+
+def by_seed(results: Results, arm: Arm, measure: Measure) -> dict[int, float]:
+    words = set(measure.probe.split())
+    rows = [
+        row
+        for row in results.get(arm, ())
+        if (row.metric, row.at) == measure[1:] and words <= row.probe and "targeted=True" not in row.probe - words
+    ]
+    found = {seed: {row.value for row in rows if row.seed == seed} for seed in SEEDS}
+    for seed, values in found.items():
+        if len(values) != 1:
+            raise UserError(f"The tables have {len(values)} values, not one, for seed {seed} of {arm}, {measure}.")
+    return {seed: value for seed, (value,) in found.items()}
+
+
+def verdict(claim: Claim, difference: Difference) -> str:
+    if claim.expected == "equal" and difference.interval and max(map(abs, difference.interval)) <= _MARGIN:
+        return "holds"
+    if claim.expected is None or difference.verdict == "unresolved":
+        return difference.verdict
+    return "holds" if difference.verdict == claim.expected else "fails"
+
+
+def page(results: Results, hardware: str, command: str) -> Iterator[str]:
+    yield _OPENING.format(seeds=len(SEEDS), hardware=hardware, command=command, margin=100 * _MARGIN)
+    for question in QUESTIONS:
+        yield f"## {question.title}\n\n{question.method}\n"
+        yield "| Claim | The paper | Ours | Difference | Verdict |\n|---|---|---|---|---|"
+        for claim in question.claims:
+            one, other = (by_seed(results, arm, claim.measure) for arm in claim.arms)
+            difference = paired(one, other)
+            assert difference and difference.interval
+            means = " v ".join(f"{100 * summarise(values).mean:.1f}" for values in (one, other))
+            gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * end for end in (difference.mean, *difference.interval)))
+            yield f"| {claim.words} | {claim.paper} | {means} | {gap} | {verdict(claim, difference)} |"
+        yield ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", type=Path, help="Each study's results.csv.")
+    parser.add_argument("--hardware", required=True, help="What the runs are from, as in 'two cores of an AMD EPYC'.")
+    options = parser.parse_args()
+    command = shlex.join(["python", "scripts/findings.py", *sys.argv[1:]])
+    try:
+        print("\n".join(page(read_results(options.tables), options.hardware, command)), end="")
+    except (UserError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
