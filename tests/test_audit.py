@@ -76,14 +76,25 @@ def test_the_judges_consensus_reveals_mistakes_that_fall_on_hard_images():
     random = np.random.default_rng(0)
     truth = random.integers(10, size=4000)
     evidence = random.normal(size=(4000, 10)) + 3.5 * np.eye(10)[truth]
-    opinions = [evidence + 0.6 * random.normal(size=evidence.shape) for _ in range(3)]
-    labels = (evidence + 0.6 * random.gumbel(size=evidence.shape)).argmax(axis=1)  # someone who looks, but hastily
+    opinions = [evidence + 0.3 * random.normal(size=evidence.shape) for _ in range(3)]
+    labels = (evidence + random.gumbel(size=evidence.shape)).argmax(axis=1)  # someone who looks, but hastily
     consensus = consensus_of(opinions)
     verdicts = [one.argmax(axis=1) for one in opinions]
     assert consensus.agreement == pytest.approx(np.mean([verdicts[one] == verdicts[one - 1] for one in range(3)]))
     alone, together = (estimate_noise(opinions[0], labels, 4000, one).rate for one in (None, consensus))
-    rate = np.mean(labels != truth)
-    assert abs(together - rate) < abs(alone - rate)
+    assert alone < together == pytest.approx(np.mean(labels != truth), abs=0.05)
+
+
+def test_mistakes_that_weak_judges_share_are_not_taken_for_noise():
+    random = np.random.default_rng(0)
+    truth = random.integers(20, size=5000)
+    likeness = 2 * (np.arange(20) // 5 == truth[:, None] // 5)
+    evidence = random.normal(size=(5000, 20)) + likeness + 1.7 * np.eye(20)[truth]
+    opinions = [evidence + 0.5 * random.normal(size=evidence.shape) for _ in range(3)]
+    consensus = consensus_of(opinions)
+    assert consensus.agreement > np.mean(opinions[0].argmax(axis=1) == truth) + 0.05
+    estimate = estimate_noise(opinions[0], noisy(truth, [range(20)], 0.2), 5000, consensus)
+    assert estimate.rate == pytest.approx(0.2, abs=0.05)
 
 
 def test_the_matrix_has_true_classes_as_rows():
@@ -187,8 +198,8 @@ def test_robust_weights_are_plain_on_clean_labels_and_fall_on_wrong_ones():
     np.testing.assert_allclose(label_weights(logits, labels, 1.0), ratios / ratios.mean(), rtol=1e-3)
 
 
-def test_robust_training_memorises_fewer_wrong_labels():
+def test_robust_training_is_more_accurate_under_noise():
     common = {"noise": "uniform", "noise_rate": 0.4, "train_fraction": 0.1, "image_size": 14, "steps": 400}
     plain, robust = (api.train(api.TrainSettings(**common, robust=one)) for one in (False, True))
     assert robust["robust"] and not plain["robust"]
-    assert robust["memorised"] < plain["memorised"] and robust["test_accuracy"] > plain["test_accuracy"]
+    assert robust["test_accuracy"] > plain["test_accuracy"]

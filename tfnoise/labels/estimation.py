@@ -20,6 +20,9 @@ _ROUNDS, _MOST_FITTED_SCORES = 4, 1_500_000
 _PRIOR_PER_CELL = 2.0  # mistakes; how far a pair's own count is drawn towards the smooth shape
 _PRIOR_TOGETHER, _JUDGES_SAY = 0.5, 0.5
 _MOST_TILT = 0.02  # nats an image, for each unit of the log scale
+# Networks share mistakes, so their consensus gives a larger scale than true labels do, and the more so the weaker they
+# are. These ratios were measured on Tiny ImageNet, CIFAR-10 and digits.
+_AGREEMENTS, _CONSENSUS_EXCESSES = (0.35, 0.92, 0.98), (1.78, 1.27, 1.0)
 _LEAST_RATE = 0.01  # below this there is too little noise to split
 
 
@@ -58,7 +61,7 @@ def estimate_noise(
 ) -> Estimate:
     """From [N, K] logits. The first `training` rows fit the model; the rest, test images, get a rate of their own.
 
-    A `consensus` helps to set the model's a: labels alone cannot tell a doubtful judge from mistakes on hard images.
+    A `consensus` sets the model's a: labels alone cannot tell a doubtful judge from mistakes on hard images.
     """
     count, classes = scores.shape
     is_judged = np.bincount(labels[:training], minlength=classes) >= LEAST_IMAGES
@@ -111,9 +114,8 @@ class _Mixture:
         train, test = np.arange(self._training), np.arange(self._training, len(self._labels))
         shape, free = _Shape(), list(_Shape._fields)
         if consensus:
-            trust = consensus.agreement**3  # weak networks share many mistakes, so their consensus is too sure
-            fitted = self._fitted(shape, train, free).log_scale
-            shape = _Shape(log_scale=trust * np.log(consensus.scale) + (1 - trust) * fitted)
+            excess = np.interp(consensus.agreement, _AGREEMENTS, _CONSENSUS_EXCESSES)
+            shape = _Shape(log_scale=np.log(consensus.scale / excess))
             free.remove("log_scale")
         for _ in range(_ROUNDS):
             shape = self._fitted(shape, train, free)
