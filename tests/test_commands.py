@@ -119,6 +119,15 @@ def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):
     assert all(line.startswith("Baking") for line in errors.splitlines() if line.strip())
 
 
+@pytest.mark.parametrize("is_command", [True, False])
+def test_only_a_command_loads_keras_without_its_extras_and_it_can_still_import_them(is_command):
+    code = (
+        f"import sys, tfnoise.start_up; tfnoise.start_up.is_command = {is_command}; import tfnoise.backend;"
+        "print('matplotlib.pyplot' in sys.modules); import matplotlib.pyplot, scipy.signal"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(not is_command)
+
+
 def test_the_default_needs_no_flags_or_network():
     baked = result_of(start("images", "--json"))
     assert baked["splits"] == {"train": 9000, "test": 2000}

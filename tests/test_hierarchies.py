@@ -15,7 +15,7 @@ from tfnoise.data import subsets
 from tfnoise.labels import noise
 from tfnoise.labels.hierarchies import Hierarchy, built_in_wordnet, imagenet_names, named_hierarchy, read_hierarchy
 from tfnoise.labels.noise_models import noise_model
-from tfnoise.labels.wordnet import choose_senses
+from tfnoise.labels.wordnet import choose_senses, load_wordnet
 from tfnoise.settings import NoiseSettings
 
 CIFAR100 = list(named_hierarchy("cifar100-superclasses").parents)
@@ -23,11 +23,11 @@ CIFAR100 = list(named_hierarchy("cifar100-superclasses").parents)
 
 @pytest.fixture(autouse=True)
 def no_wordnet(tmp_path, monkeypatch):
-    from nltk.corpus import LazyCorpusLoader, WordNetCorpusReader
-
     monkeypatch.setattr("nltk.data.path", [str(tmp_path / "nltk")])
     monkeypatch.setenv("NLTK_DATA", str(tmp_path / "nltk"))
-    monkeypatch.setattr("nltk.corpus.wordnet", LazyCorpusLoader("wordnet", WordNetCorpusReader, object()))
+    load_wordnet.cache_clear()
+    yield
+    load_wordnet.cache_clear()
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tfnoise.start_up import lean_loading
+
 __all__ = ["keras", "tf"]
 
 
@@ -24,7 +26,7 @@ def _silenced_stderr() -> Iterator[None]:
 
 
 os.environ["KERAS_BACKEND"] = "tensorflow"  # the layers are written in TensorFlow ops, whatever keras.json prefers
-with _silenced_stderr():
+with _silenced_stderr(), lean_loading():
     import keras
     import tensorflow as tf
 

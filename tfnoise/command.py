@@ -15,6 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from absl import flags
 
+from tfnoise import start_up
 from tfnoise.errors import UserError
 from tfnoise.settings import Settings, absolute
 from tfnoise.tables import read_text
@@ -53,6 +54,7 @@ class Command(Generic[S]):
             return
         try:
             settings, as_json = self.parse(arguments)
+            start_up.is_command = True
             result = pkgutil.resolve_name(self.function)(settings)
         except (UserError, flags.Error) as error:
             sys.exit(f"tfnoise {self.name}: {error}")

@@ -1,5 +1,6 @@
 """WordNet through NLTK: which sense a class name means, and that sense's ancestors."""
 
+import functools
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 from tfnoise.errors import UserError, listed
 from tfnoise.labels.hierarchies import WNID, Hierarchy, Sense
 from tfnoise.labels.names import ClassIndex
+from tfnoise.start_up import lean_loading
 
 Synset = Any  # NLTK has no type annotations
 
@@ -31,11 +33,19 @@ _PRIOR_OTHERWISE, _PRIOR_FOR_A_NAMED_THING, _PRIOR_PER_LOG_RANK = -0.5, -0.5, -0
 _NEIGHBOURS, _ROUNDS = 3, 3
 
 
+@functools.cache
+@lean_loading()
 def load_wordnet() -> Any:
-    from nltk.corpus import wordnet  # takes a second, and the built-in hierarchies do without
+    from nltk.corpus import LazyCorpusLoader, WordNetCorpusReader  # slow, and the built-in hierarchies do without
 
+    class EnglishReader(WordNetCorpusReader):
+        def map_wn(self, version: str = "") -> None:
+            """NLTK's map to the senses of other languages takes half of the loading time."""
+
+    wordnet = LazyCorpusLoader("wordnet", EnglishReader, None)
     try:
-        version = wordnet.get_version()
+        with warnings.catch_warnings(action="ignore"):  # that there are no other languages
+            version = wordnet.get_version()
     except LookupError as error:
         raise UserError(
             "These classes need WordNet, which is not installed. Run: python -m nltk.downloader wordnet\n"

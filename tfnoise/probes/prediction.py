@@ -13,6 +13,7 @@ from tfnoise.data.sources.folders import find_images
 from tfnoise.errors import UserError
 from tfnoise.labels.confidence import softmax
 from tfnoise.labels.hierarchies import readable
+from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import Scorer
 from tfnoise.models.subjects import dataset_for, match_classes
@@ -24,7 +25,8 @@ def predict(settings: PredictSettings) -> dict[str, Any]:
     """With `paths`, a class and a confidence for each image. Without, the accuracy on a dataset."""
     files = [file for path in settings.paths for file in _image_files(Path(path).expanduser())]
     model = load_model(settings)
-    return _classify(model, files, settings.skip_bad) if files else _score(model, settings)
+    with fixed_weights():
+        return _classify(model, files, settings.skip_bad) if files else _score(model, settings)
 
 
 def _image_files(path: Path) -> list[Path]:
