@@ -198,8 +198,8 @@ def test_robust_weights_are_plain_on_clean_labels_and_fall_on_wrong_ones():
     np.testing.assert_allclose(label_weights(logits, labels, 1.0), ratios / ratios.mean(), rtol=1e-3)
 
 
-def test_robust_training_is_more_accurate_under_noise():
-    common = {"noise": "uniform", "noise_rate": 0.4, "train_fraction": 0.1, "image_size": 14, "steps": 400}
+def test_robust_training_memorises_fewer_wrong_labels():
+    common = {"noise": "uniform", "noise_rate": 0.4, "train_fraction": 0.04, "image_size": 14, "steps": 400}
     plain, robust = (api.train(api.TrainSettings(**common, robust=one)) for one in (False, True))
     assert robust["robust"] and not plain["robust"]
-    assert robust["test_accuracy"] > plain["test_accuracy"]
+    assert robust["memorised"] < plain["memorised"] - 0.05 and robust["test_accuracy"] > plain["test_accuracy"]

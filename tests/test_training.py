@@ -209,7 +209,7 @@ def test_precision_follows_the_hardware(monkeypatch):
         "float32",
         "float32",
     ]
-    monkeypatch.setitem(devices.__cpu_features__, "AVX512BF16", False)
+    monkeypatch.setattr(devices, "HAS_BFLOAT16", False)
     assert devices.cpu_precision() == "float32"
 
 

@@ -7,15 +7,12 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__
 
 from tfnoise.backend import tf
+from tfnoise.models.processor import HAS_NARROW_VECTORS
 
 # Winograd's interpolation points by tile size. These round less than the usual 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
-
-# Without AVX-512, arithmetic is dearer than memory traffic.
-_HAS_NARROW_VECTORS = bool(__cpu_features__.get("AVX2") and not __cpu_features__.get("AVX512F"))
 
 _are_weights_fixed = ContextVar("weights are fixed", default=False)
 
@@ -46,7 +43,8 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
     _, height, width, channels = images.shape
     size = kernel.shape[0]
     if size == 3 and stride == 1 and on_cpu():
-        by_axis = _HAS_NARROW_VECTORS and images.dtype == tf.float32 and min(height, width) > 4
+        # Without AVX-512, arithmetic is dearer than memory traffic.
+        by_axis = HAS_NARROW_VECTORS and images.dtype == tf.float32 and min(height, width) > 4
         if _suits_winograd(height * width, channels, kernel.shape[3], by_axis):
             return winograd(images, kernel, by_axis)
     if stride == 1:

@@ -5,11 +5,11 @@ import os
 from dataclasses import dataclass
 
 import numpy as np
-from numpy._core._multiarray_umath import __cpu_features__
 
 from tfnoise.backend import tf
 from tfnoise.data.pipeline import Batches
 from tfnoise.errors import UserError
+from tfnoise.models.processor import HAS_BFLOAT16
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def cpu_precision() -> str:
     """Emulated bfloat16 is far slower than float32, and so is any bfloat16 without oneDNN."""
     from tensorflow.python.util._pywrap_util_port import IsMklEnabled  # no public call tells
 
-    return "bfloat16" if __cpu_features__.get("AVX512BF16") and IsMklEnabled() else "float32"
+    return "bfloat16" if HAS_BFLOAT16 and IsMklEnabled() else "float32"
 
 
 def gpu_precision(capabilities: list[tuple[int, int] | None]) -> str:
