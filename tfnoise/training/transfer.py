@@ -30,7 +30,7 @@ from tfnoise.training.run import make_run
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
 _RATE_FACTOR, _MOST_TRIALS = 10**0.5, 5
-_TRIAL_SHARE, _LEAST_TRIAL_STEPS = 0.2, 40
+_TRIAL_SHARE, _LEAST_TRIAL_STEPS, _LEAST_HEAD_STEPS = 0.2, 40, 300
 _MOST_FOR_RIDGE = 20_000
 
 
@@ -146,11 +146,12 @@ class Transfer(Course):
         return [trials[power] for power in sorted(trials) if math.isfinite(trials[power].loss)]
 
     def _trial(self, rate: float, train: Examples, held: Examples) -> Trial:
-        steps = self.plan.steps
-        if self._mode != "features":
-            steps = min(steps, max(_LEAST_TRIAL_STEPS, round(_TRIAL_SHARE * steps)))
+        least = _LEAST_HEAD_STEPS if self._mode == "features" else _LEAST_TRIAL_STEPS
+        steps = min(self.plan.steps, max(least, round(_TRIAL_SHARE * self.plan.steps)))
+        # A head alone ends in much the same place for the same sum of rates, so fewer steps take larger ones.
+        peak = rate * (self.plan.steps / steps) if self._mode == "features" else rate
         self.take_steps(
-            train, dataclasses.replace(self.plan, peak_rate=rate, steps=steps), f"Trying the rate {rate:.2g}"
+            train, dataclasses.replace(self.plan, peak_rate=peak, steps=steps), f"Trying the rate {rate:.2g}"
         )
         scores = self.scorer.scores(held)
         outcome = np.array([math.inf, 0, 1])
