@@ -1,12 +1,15 @@
 import csv
 import json
+import os
 import re
 import shutil
+import signal
 import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from helpers import ROOT, picture, result_of, save, start
 from hypothesis import given
 from hypothesis import strategies as st
@@ -92,7 +95,7 @@ def test_a_study_that_format_1_stored_keeps_its_folders_and_its_table(tmp_path):
 def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_folder):
     common = [f"--source={split_folder}", "--steps=3", "--precision=float32", "--json"]
     grid = [*common, "--noise=none,uniform", "--noise_rate=0.5", "--probe=cca --layers=block1"]
-    whole, first = start("study", *grid, "--study_dir=whole"), start("study", *grid, "--shard=1/2")
+    whole, first = start("study", *grid, "--study_dir=whole", "--jobs=2"), start("study", *grid, "--shard=1/2")
     while not list(Path().glob("study/runs/*/run.json")):
         assert first.poll() is None
         time.sleep(0.05)
@@ -109,6 +112,20 @@ def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_fo
     assert grown.returncode and re.search(r"labels=absent: .*no label set", errors) and "1 of 3 runs" in errors
     assert json.loads(output)["finished"] == 2 and Path("study/results.csv").read_text() == table
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_an_interrupted_study_leaves_no_job_running(split_folder):
+    prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # a runner may ignore it
+    study = start("study", f"--source={split_folder}", "--steps=1000000", "--seed=0,1,2", "--jobs=2", prelude=prelude)
+    while len(started := list(Path().glob("study/runs/*/run.json"))) < 2:
+        assert study.poll() is None
+        time.sleep(0.05)
+    study.send_signal(signal.SIGINT)
+    assert "interrupted" in study.communicate(timeout=60)[1]
+    for description in started:
+        FileLock(description.with_name(".run.json.lock")).acquire(blocking=False)  # a live run holds it
+    assert len(list(Path().glob("study/runs/*/log.txt"))) == 2
 
 
 @given(st.lists(st.tuples(st.integers(0, 100), st.integers(0, 100)), min_size=2, max_size=6))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tfnoise.errors import UserError
-from tfnoise.settings import Settings, setting
+from tfnoise.settings import Settings, at_least, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,11 @@ class StudySettings(Settings):
     study_dir: str = setting("study", "Folder for the runs, results.csv and report.html.")
     shard: str | None = setting(
         None, "I/N: do the I-th of N shares of the work. Count from 0 or from 1, and give all the same --study_dir."
+    )
+    jobs: int = setting(
+        1,
+        "Runs or probes at once. Two keep the cores busy while one starts, and need twice the memory.",
+        limit=at_least(1),
     )
     dry_run: bool = setting(False, "Only list the runs.")
 

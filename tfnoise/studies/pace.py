@@ -1,12 +1,13 @@
 """Foretells the time that runs will take, from a few steps of each kind. It reads their flags as JSON lines.
 
-A study runs this in a process of its own, so that the study itself never holds a GPU.
+A study runs this in a process of its own, so that the study itself never holds a GPU. Its argument is `--jobs`.
 """
 
 import dataclasses
 import functools
 import json
 import math
+import os
 import sys
 import time
 
@@ -24,13 +25,13 @@ from tfnoise.training.recipes import Plan, make_plan, recipe_for
 from tfnoise.training.step import Stepper
 
 _SECONDS_TIMED = 1.0
-_SECONDS_AROUND_A_RUN = 10  # starting, tracing and the export
+_AROUND_PER_LOADING = 2.5  # starting, tracing and the export take this many times as long as the imports
 _SCORED_PER_TRAINED = 1.5  # images, in the same time: scoring has no gradient, but is float32
 
 _open = functools.cache(open_dataset)
 
 
-def expected_seconds(settings: TrainSettings) -> float:
+def _working_seconds(settings: TrainSettings) -> float:
     data, devices = settings.recast(DataSettings, seed=0), choose_devices(settings.precision, settings.xla)
     dataset, recipe = _open(data), recipe_for(settings.model, settings.recipe)
     blueprint = blueprint_for(settings, dataset)
@@ -40,7 +41,7 @@ def expected_seconds(settings: TrainSettings) -> float:
     target = IMAGE_TARGETS.get(settings.target, IMAGE_TARGETS["Crypt_Gs2"])
     shape = None if settings.target == "Category" else target.shape
     each = _seconds_per_image(data, blueprint, shape, one_pass, settings.precision, settings.xla)
-    return _SECONDS_AROUND_A_RUN + each * (plan.steps * plan.batch_size + len(dataset.test) / _SCORED_PER_TRAINED)
+    return each * (plan.steps * plan.batch_size + len(dataset.test) / _SCORED_PER_TRAINED)
 
 
 @functools.cache
@@ -68,4 +69,6 @@ def _seconds_per_image(
 
 
 if __name__ == "__main__":
-    print(sum(expected_seconds(COMMAND.parse(json.loads(line))[0]) for line in sys.stdin))
+    # That part uses one core, so jobs at once share it out.
+    around = _AROUND_PER_LOADING * time.process_time() / min(int(sys.argv[1]), os.cpu_count() or 1)
+    print(sum(around + _working_seconds(COMMAND.parse(json.loads(line))[0]) for line in sys.stdin))

@@ -7,10 +7,9 @@ from typing import Any
 
 from tfnoise import run_files
 from tfnoise.errors import UserError
-from tfnoise.probe_settings import AttackSettings, SimilaritySettings
 from tfnoise.reporting.measurements import Measurement
-from tfnoise.settings import Settings, TransferSettings
 from tfnoise.storage import read_json
+from tfnoise.studies.grid import PROBES
 
 STUDY = "study.json"
 _ALWAYS = ("dataset", "model", "target", "noise", "noise_rate", "clusters", "labels", "train_fraction", "robust")
@@ -21,6 +20,7 @@ _DERIVED_FROM = ("dataset", "model", "mode", "train_fraction", "steps", "labels"
 # Times are left in each run's metrics.json, so that the table depends on the seeds alone.
 _RUN_METRICS = ("test_accuracy", "validation_accuracy", "calibration_error", "memorised", "realised_noise_rate")
 _ATTACK_METRICS = ("accuracy", "fooling_rate", "target_rate", "random_fooling_rate", "unresolved")
+_ALWAYS_IN_A_NAME = {"attack": ("attack", "norm"), "cca": ("metric",), "transfer": ("mode",)}
 
 Runs = Mapping[Path, list[Path]]  # with the folders of each one's probes
 _Reading = tuple[str, str, str | float, float | None]  # probe, metric, at, value
@@ -87,7 +87,7 @@ def _probe(folder: Path) -> Iterator[_Reading]:
     if (folder / "attack.json").exists():
         result = read_json(folder / "attack.json")
         flags = result["flags"] | {"limit": result["images"], "epsilon": None}
-        name = _titled("attack", flags, AttackSettings, always=("attack", "norm"))
+        name = _titled("attack", flags)
         yield name, "accuracy", 0.0, result["clean_accuracy"]
         for row in (row for row in result["results"] if row["epsilon"]):
             yield from ((name, metric, row["epsilon"], row.get(metric)) for metric in _ATTACK_METRICS)
@@ -97,21 +97,20 @@ def _probe(folder: Path) -> Iterator[_Reading]:
         # A study's reference follows the seed, so naming it would keep the seeds apart.
         is_a_studys = (folder.parents[2].parent / STUDY).exists() and flags["out_dir"]
         reference = None if is_a_studys else Path(flags["reference"]).name
-        name = _titled("cca", flags | {"reference": reference}, SimilaritySettings, always=("metric",))
+        name = _titled("cca", flags | {"reference": reference})
         if len({row["model"] for row in rows}) == 1:  # a comparison of several belongs to no one run
             yield from ((name, key, row["layer"], row[key]) for row in rows for key in ("distance", "chance", "random"))
             mine = (row for row in result["geometry"] if row["model"] == rows[0]["model"])
             yield from ((name, "class_geometry", "", row["spearman"]) for row in mine)
     if (folder / run_files.METRICS).exists():
-        name = _titled(
-            "transfer", read_json(folder / run_files.DESCRIPTION)["flags"], TransferSettings, always=("mode",)
-        )
+        name = _titled("transfer", read_json(folder / run_files.DESCRIPTION)["flags"])
         yield name, "test_accuracy", "", read_json(folder / run_files.METRICS)["test_accuracy"]
 
 
-def _titled(command: str, flags: Mapping[str, Any], kind: type[Settings], always: tuple[str, ...]) -> str:
+def _titled(command: str, flags: Mapping[str, Any]) -> str:
     """A probe's name: its command, and the flags that are not at their defaults."""
-    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    always = _ALWAYS_IN_A_NAME[command]
+    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command].settings)}
     unnamed = {*_NEVER, "model_dir", "out_dir", "save"} - ({"source"} if not flags["dataset"] else set())
     names = [*always, *(name for name in flags if flags[name] != defaults[name] and name not in (*unnamed, *always))]
     return " ".join([command, *(f"{name}={flags[name]}" for name in names)])

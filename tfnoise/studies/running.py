@@ -1,7 +1,6 @@
 """Does a study's jobs, or a share of them: the work of `tfnoise.study`."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -14,9 +13,8 @@ from tfnoise.studies.grid import expand
 from tfnoise.studies.jobs import Job, Planner
 from tfnoise.studies.report import write_report
 from tfnoise.studies.results import STUDY, read_study
+from tfnoise.studies.workers import do_jobs
 from tfnoise.study_settings import StudySettings
-
-_LOG = "log.txt"
 
 
 def study(settings: StudySettings) -> dict[str, Any]:
@@ -36,18 +34,14 @@ def study(settings: StudySettings) -> dict[str, Any]:
     mine = slice(index % count, None, count)
     # Probes come last: by then another shard has most likely made the runs that they compare with.
     jobs = [*runs[mine], *(job for jobs in probes[mine] for job in jobs)]
-    _announce(runs[mine], jobs)
-    failures: dict[Path, str] = {}
-    waiting = [job for job in jobs if not job.is_done]
-    for number, job in enumerate(waiting, start=1):
-        say(f"[{number}/{len(waiting)}] {job.name}")
-        _do(job, failures)
+    _announce(runs[mine], jobs, settings.jobs)
+    failures = do_jobs([job for job in jobs if not job.is_done], settings.jobs)
     with locked(folder / STUDY):
         written = write_report(read_study(folder), folder)
     return written | {
         "study_dir": str(folder),
         "runs": [{"name": run.name, "run_dir": str(run.folder), "finished": run.is_done} for run in runs],
-        "failed": list(failures.values()),
+        "failed": failures,
     }
 
 
@@ -55,7 +49,7 @@ def _inside(folder: Path, job: Job) -> str:
     return job.folder.relative_to(folder).as_posix()
 
 
-def _announce(runs: list[Job], jobs: list[Job]) -> None:
+def _announce(runs: list[Job], jobs: list[Job], at_once: int) -> None:
     for run in runs:
         say(f"  {'done   ' if run.is_done else 'to do  '}{run.name}")
     left = [run for run in runs if not run.is_done]
@@ -64,26 +58,7 @@ def _announce(runs: list[Job], jobs: list[Job]) -> None:
     if left:
         flags = "".join(f"{json.dumps(run.words)}\n" for run in left)
         timed = subprocess.run(
-            [sys.executable, "-m", "tfnoise.studies.pace"], input=flags, capture_output=True, text=True
+            [sys.executable, "-m", "tfnoise.studies.pace", str(at_once)], input=flags, capture_output=True, text=True
         )
         if timed.returncode == 0:  # if not, the run at fault will say why
             say(f"The runs will take about {duration(float(timed.stdout))}{', before the probes' if probes else ''}.")
-
-
-def _do(job: Job, failures: dict[Path, str]) -> None:
-    """In a process of its own, so that a crash or a lack of memory ends only that job."""
-    for need in job.needs:
-        _do(need, failures)
-    if job.folder in failures or not all(need.is_done for need in job.needs):
-        return
-    with locked(job.folder / _LOG):
-        if job.is_done:
-            return
-        with (job.folder / _LOG).open("a", encoding="utf-8") as log:
-            command = [sys.executable, "-m", f"tfnoise.{job.command}", *job.words]
-            code = subprocess.run(command, stdout=log, stderr=log, env=os.environ | {"PYTHONUTF8": "1"}).returncode
-    if code:
-        last = (job.folder / _LOG).read_text("utf-8", "replace").strip().rpartition("\n")[2]
-        cause = last if code > 0 else f"ended by signal {-code}, perhaps for lack of memory"
-        failures[job.folder] = f"{job.name}: {cause} (see {job.folder / _LOG})"
-        say(f"Failed: {failures[job.folder]}")
