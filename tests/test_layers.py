@@ -198,3 +198,18 @@ def test_fixed_weights_give_the_same_scores_and_gradients(codebook):
         fixed = tf.function(lambda batch: with_gradients(classifier, batch)).get_concrete_function(images)
     assert not any(op.type == "Rsqrt" for op in fixed.graph.get_operations())
     assert_close(fixed(images), with_gradients(classifier, images), 1e-3)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3])
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_lone_image_gets_a_twin_that_changes_neither_result_nor_gradient(count, is_traced):
+    def twinned(batch):
+        return convolution.never_alone(lambda seen: (seen**2, tf.fill([tf.shape(seen)[0]], tf.shape(seen)[0])), batch)
+
+    batch = normal(0, count, 4)
+    with tf.GradientTape() as tape:
+        tape.watch(batch)
+        squares, sizes = (tf.function(twinned, [tf.TensorSpec([None, 4])]) if is_traced else twinned)(batch)
+    assert sizes.numpy().tolist() == [max(2, count)] * count
+    np.testing.assert_allclose(squares, batch**2, rtol=1e-6)
+    np.testing.assert_allclose(tape.gradient(squares, batch), 2 * batch, rtol=1e-6)

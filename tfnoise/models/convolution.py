@@ -1,15 +1,17 @@
 """Convolution in whichever equal form is fastest for its shape. Every form takes the same kernel."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tfnoise.backend import tf
 from tfnoise.models.processor import HAS_NARROW_VECTORS
+
+T = TypeVar("T")
 
 # Winograd's interpolation points by tile size. These round less than the usual 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
@@ -36,6 +38,15 @@ def weight_work() -> AbstractContextManager:
 def on_cpu() -> bool:
     """cuDNN chooses its own algorithms, so GPUs get the plain forms."""
     return not tf.config.get_visible_devices("GPU")
+
+
+def never_alone(network: Callable[[tf.Tensor], T], batch: tf.Tensor) -> T:
+    """`network(batch)`, with a lone example doubled: under AVX2, oneDNN is 150 times slower on one than on two."""
+    if batch.shape[0] not in (None, 1):
+        return network(batch)
+    count = batch.shape[0] or tf.shape(batch)[0]
+    twin = batch if batch.shape[0] else batch[: tf.maximum(0, 2 - count)]
+    return tf.nest.map_structure(lambda values: values[:count], network(tf.concat([batch, twin], 0)))
 
 
 def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor:

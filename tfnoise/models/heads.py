@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfnoise.backend import keras, tf
-from tfnoise.models.convolution import upsample_in_phases
+from tfnoise.models.convolution import never_alone, upsample_in_phases
 from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, fan_in_uniform, like
 
 _LEAK = 0.01
@@ -101,7 +101,7 @@ class TensorHead(Head):
         self.codebook = self.new_weight("head.codebook", codebook, trainable=False)
 
     def call(self, features: tf.Tensor, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        return self.decode(tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype))
+        return never_alone(self.decode, tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype))
 
     def decode(self, values: tf.Tensor) -> tf.Tensor:
         for layer in self.decoder:

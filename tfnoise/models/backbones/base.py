@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tfnoise.backend import tf
+from tfnoise.models.convolution import never_alone
 from tfnoise.models.layers import Layer
 
 
@@ -21,10 +22,13 @@ class Backbone(Layer):
 
     def activations(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """The output of each block, and the `features`."""
+        return never_alone(self._through_blocks, images)
+
+    def call(self, images: tf.Tensor) -> tf.Tensor:
+        return self.activations(images)["features"]
+
+    def _through_blocks(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = {}
         for name, block in zip(self.block_names, self.blocks, strict=True):
             images = outputs[name] = block(images)
         return outputs | {"features": tf.cast(self.readout(images), tf.float32)}
-
-    def call(self, images: tf.Tensor) -> tf.Tensor:
-        return self.activations(images)["features"]

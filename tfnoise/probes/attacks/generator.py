@@ -4,7 +4,7 @@ import numpy as np
 
 from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
-from tfnoise.models.convolution import fixed_weights
+from tfnoise.models.convolution import fixed_weights, never_alone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, training_pass
 from tfnoise.models.loading import Model
 from tfnoise.models.scoring import Scorer
@@ -64,7 +64,7 @@ def train_perturbation(model: Model, examples: Examples, epsilon: float, steps: 
 
     def perturbation() -> tf.Tensor:
         with training_pass(tf.zeros([2], tf.int64)):
-            pattern = network(noise)[0, : rule.height, : rule.width]
+            pattern = never_alone(network, noise)[0, : rule.height, : rule.width]
         return epsilon * tf.math.divide_no_nan(pattern, tf.reduce_max(tf.abs(pattern)))
 
     @tf.function(autograph=False)
