@@ -17,8 +17,9 @@ SEEDS = (0, 1, 2)
 _MARGIN = 0.01  # two arms match if they are this close
 _OPENING = """# Findings
 
-The papers' claims, put to the `fast` network on CIFAR with {seeds} seeds each. The papers trained larger networks for
-far longer, so a claim that fails here may hold there. The runs are from {hardware}.
+The papers' claims, put to the `fast` network on CIFAR with {seeds} seeds each. A run is 500 steps of 128 images, or 1.3
+epochs, which is too short to memorise many wrong labels. The papers trained larger networks for far longer, so a claim
+that fails here may hold there. The runs are from {hardware}.
 
 ```text
 tfnoise study --flagfile=configs/study_noise_small.flags
@@ -57,7 +58,8 @@ def read_results(paths: Sequence[Path]) -> Results:
     return results
 
 
-def by_seed(results: Results, arm: Arm, measure: Measure) -> dict[int, float]:
+def by_seed(results: Results, arm: Arm, measure: Measure) -> dict[int, float] | None:
+    """None unless every seed is there."""
     words = set(measure.probe.split())
     rows = [
         row
@@ -66,9 +68,9 @@ def by_seed(results: Results, arm: Arm, measure: Measure) -> dict[int, float]:
     ]
     found = {seed: {row.value for row in rows if row.seed == seed} for seed in SEEDS}
     for seed, values in found.items():
-        if len(values) != 1:
+        if len(values) > 1:
             raise UserError(f"The tables have {len(values)} values, not one, for seed {seed} of {arm}, {measure}.")
-    return {seed: value for seed, (value,) in found.items()}
+    return {seed: value for seed, (value,) in found.items()} if all(found.values()) else None
 
 
 def verdict(claim: Claim, difference: Difference) -> str:
@@ -79,18 +81,29 @@ def verdict(claim: Claim, difference: Difference) -> str:
     return "holds" if difference.verdict == claim.expected else "fails"
 
 
+def cells(results: Results, claim: Claim) -> tuple[str, str, str] | None:
+    """The means, their difference and the verdict."""
+    one, other = (by_seed(results, arm, claim.measure) for arm in claim.arms)
+    if not (one and other):
+        return None
+    difference = paired(one, other)
+    assert difference and difference.interval
+    means = " v ".join(f"{100 * summarise(values).mean:.1f}" for values in (one, other))
+    gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * end for end in (difference.mean, *difference.interval)))
+    return means, gap, verdict(claim, difference)
+
+
 def page(results: Results, hardware: str, command: str) -> Iterator[str]:
     yield _OPENING.format(seeds=len(SEEDS), hardware=hardware, command=command, margin=100 * _MARGIN)
     for question in QUESTIONS:
         yield f"## {question.title}\n\n{question.method}\n"
+        judged = [cells(results, claim) for claim in question.claims]
+        if not any(judged):
+            yield "Not measured.\n"
+            continue
         yield "| Claim | The paper | Ours | Difference | Verdict |\n|---|---|---|---|---|"
-        for claim in question.claims:
-            one, other = (by_seed(results, arm, claim.measure) for arm in claim.arms)
-            difference = paired(one, other)
-            assert difference and difference.interval
-            means = " v ".join(f"{100 * summarise(values).mean:.1f}" for values in (one, other))
-            gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * end for end in (difference.mean, *difference.interval)))
-            yield f"| {claim.words} | {claim.paper} | {means} | {gap} | {verdict(claim, difference)} |"
+        for claim, ours in zip(question.claims, judged, strict=True):
+            yield f"| {' | '.join([claim.words, claim.paper, *(ours or ('', '', 'not measured'))])} |"
         yield ""
 
 

@@ -1,4 +1,5 @@
 import dataclasses
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,6 @@ from tfnoise.studies.results import _titled
 from tfnoise.study import COMMAND
 
 COLUMNS = ("dataset", "target", "noise", "noise_rate", "clusters", "train_fraction")
-NAMED = {"attack": ("attack", "norm"), "cca": ("metric",), "transfer": ("mode",)}
 
 
 def readings(cell):
@@ -20,7 +20,7 @@ def readings(cell):
     for probe in cell.probes:
         reference = ["--reference=run"] if probe.command == "cca" else []
         settings, _ = PROBES[probe.command].parse([*probe.words, "--model_dir=run", *reference])
-        name = _titled(probe.command, dataclasses.asdict(settings), type(settings), NAMED[probe.command])
+        name = _titled(probe.command, dataclasses.asdict(settings))
         if probe.command == "attack":
             yield from ((name, metric, at) for metric in ("accuracy", "fooling_rate") for at in settings.epsilons)
         else:
@@ -33,11 +33,12 @@ def invented(run, probe):
     return 0.5 + 0.01 * run.seed + lead
 
 
-def findings(*studies):
+def findings(*studies, kept=lambda run: True):
     for study in studies:
         rows = [
             Measurement("run", tuple((name, getattr(run, name)) for name in COLUMNS), run.seed, *one, value)
             for cell in expand(COMMAND.parse([f"--flagfile={ROOT}/configs/study_{study}_small.flags"])[0])
+            if kept(cell.settings)
             for one in readings(cell)
             for run, value in [(cell.settings, invented(cell.settings, one[0]))]
         ]
@@ -48,6 +49,7 @@ def findings(*studies):
 
 def test_the_small_studies_answer_every_claim_with_the_right_verdict():
     lines = findings("noise", "tensor").stdout.splitlines()
+    assert not any("not measured" in line.lower() for line in lines)
     rows = {cells[0]: cells[2:] for line in lines if len(cells := line.strip("| ").split(" | ")) == 5}
     # Differences of -10, 0 and 10 have a standard error of 5.77, and t is 4.303 at two degrees of freedom.
     assert rows["Cluster noise hurts less than uniform, at 40%"][1:] == ["+0.0 (-24.8 to +24.8)", "unresolved"]
@@ -63,6 +65,14 @@ def test_the_small_studies_answer_every_claim_with_the_right_verdict():
         assert rows[claim][-1] == verdict
 
 
-def test_no_page_is_made_while_a_run_is_missing():
-    done = findings("noise")
-    assert done.returncode and not done.stdout and "0 values" in done.stderr and "'cifar10'" in done.stderr
+def test_a_claim_that_lacks_a_seed_gets_no_verdict():
+    page = findings("noise", kept=lambda run: (run.noise, run.noise_rate, run.seed) != ("uniform", 0.8, 2)).stdout
+    assert "| Cluster noise hurts less than uniform, at 80% | +28 |  |  | not measured |" in page
+    assert "| Five clusters match two, at 80% | a plot, of 50 and 10 | 61.0 v 61.0 |" in page
+    assert page.count("Not measured.") == 3  # the tensor study's questions
+
+
+def test_the_published_page_is_what_its_own_command_prints():
+    page = (ROOT / "docs" / "findings.md").read_text("utf-8")
+    _, *words = shlex.split(next(line for line in page.splitlines() if line.startswith("python ")))
+    assert subprocess.check_output([sys.executable, "-X", "utf8", *words], cwd=ROOT, encoding="utf-8") == page
