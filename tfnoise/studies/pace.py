@@ -7,10 +7,10 @@ import dataclasses
 import functools
 import json
 import math
-import os
 import sys
 import time
 
+import joblib
 import numpy as np
 
 from tfnoise.data.catalogue import open_dataset
@@ -70,5 +70,5 @@ def _seconds_per_image(
 
 if __name__ == "__main__":
     # That part uses one core, so jobs at once share it out.
-    around = _AROUND_PER_LOADING * time.process_time() / min(int(sys.argv[1]), os.cpu_count() or 1)
+    around = _AROUND_PER_LOADING * time.process_time() / min(int(sys.argv[1]), joblib.cpu_count())
     print(sum(around + _working_seconds(COMMAND.parse(json.loads(line))[0]) for line in sys.stdin))
