@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from data import write_images
 from folders import write_folder
-from timing import hardware, interleaved, print_table, time_command
+from timing import hardware, interleaved, print_table, time_command, time_tfnoise
 
 from tfnoise import run_files
 from tfnoise.data.catalogue import open_dataset
@@ -95,15 +95,11 @@ def copy_run(run: Path, folder: Path) -> int:
 
 
 def forward_pass(run: Path) -> Callable[[], object]:
-    from tfnoise.models.convolution import fixed_weights
     from tfnoise.models.runs import load_run
-    from tfnoise.models.scoring import Scorer
+    from tfnoise.models.scoring import FixedScorer
 
     classifier, pixels = load_run(run), np.zeros((_SCORED, 32, 32, 3), np.uint8)
-    scorer = Scorer(classifier, classifier.blueprint.rule)
-    with fixed_weights():
-        scorer(pixels)
-    return partial(scorer, pixels)
+    return partial(FixedScorer(classifier, classifier.blueprint.rule), pixels)
 
 
 def main() -> None:
@@ -119,9 +115,7 @@ def main() -> None:
         print(f"Importing TensorFlow and Keras takes {loading:.1f} s.\n")
         print_table(["Command", "Small input", "Seconds", "Large input", "Seconds", "Memory", "Of the limit"], [])
         for name, small, large in cases():
-            short, long = (
-                time_command([sys.executable, "-m", "tfnoise", name, *one.flags.split()]) for one in (small, large)
-            )
+            short, long = (time_tfnoise(name, *one.flags.split()) for one in (small, large))
             share = ""
             if large.passes:
                 each = interleaved({"": partial(forward_pass, Path("run"))}, 3)[""].seconds / _SCORED

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import Timing, hardware, interleaved, print_table, time_command
+from timing import Timing, hardware, interleaved, print_table, time_command, time_tfnoise
 
 from tfnoise.data.dataset import Dataset
 from tfnoise.labels.hierarchies import imagenet_names
@@ -24,7 +24,7 @@ Step = Callable[[], object]
 
 def command(name: str, scratch: Path, **flags: object) -> Timing:
     words = [f"--{flag}={value}" for flag, value in flags.items()]
-    return time_command([sys.executable, "-m", "tfnoise", name, f"--data_dir={scratch / 'data'}", *words])
+    return time_tfnoise(name, f"--data_dir={scratch / 'data'}", *words)
 
 
 def show(timing: Timing) -> str:

@@ -1,14 +1,13 @@
 """The time and memory of `tfnoise cca`, beside the networks' forward passes and beside ckatorch."""
 
 import argparse
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from timing import alone, hardware, interleaved, print_table, time_command
+from timing import alone, hardware, interleaved, print_table, time_tfnoise
 
 _IMAGES, _ROUNDS = 3600, 3
 
@@ -25,16 +24,8 @@ def main() -> None:
         f"{comparison / bare:.2f}× if those are not charged for loading and tracing.\n"
     )
     with tempfile.TemporaryDirectory() as folder:
-        command = [
-            sys.executable,
-            "-m",
-            "tfnoise.cca",
-            f"--reference={options.reference}",
-            f"--model_dir={options.model}",
-        ]
-        timings = {
-            limit: time_command([*command, f"--out_dir={folder}", f"--limit={limit}"]) for limit in (_IMAGES, 10_000)
-        }
+        words = f"--reference={options.reference}", f"--model_dir={options.model}", f"--out_dir={folder}"
+        timings = {limit: time_tfnoise("cca", *words, f"--limit={limit}") for limit in (_IMAGES, 10_000)}
     print_table(
         ["Images", "Command, s", "MB"],
         [(n, f"{one.seconds:.1f}", f"{one.megabytes:.0f}") for n, one in timings.items()],
@@ -50,14 +41,8 @@ def main() -> None:
 def _beside_forward_passes(reference: str, other: str) -> tuple[np.ndarray, list[np.ndarray]]:
     """Median seconds, over turns, of a comparison, of the forward passes with their set-up, and of those alone."""
     from tfnoise import api
-    from tfnoise.backend import tf
-    from tfnoise.models.convolution import fixed_weights
-    from tfnoise.models.scoring import Scorer
+    from tfnoise.models.scoring import FixedScorer
     from tfnoise.models.subjects import dataset_for
-
-    def features_of(model: api.Model, images: tf.Tensor) -> tf.Tensor:
-        with fixed_weights():
-            return model.ours("The benchmark").features(images)
 
     seconds = []
     for _ in range(_ROUNDS):
@@ -65,7 +50,7 @@ def _beside_forward_passes(reference: str, other: str) -> tuple[np.ndarray, list
         names = reference, other, reference  # the last stands for the random network
         models = [api.load_model(api.ModelSettings(model_dir=name)) for name in names]
         examples = dataset_for(models[0], api.DataSettings()).train.sample(_IMAGES, 0)
-        scorers = [Scorer(partial(features_of, model), model.rule) for model in models]
+        scorers = [FixedScorer(model.ours("The benchmark").features, model.rule) for model in models]
         for scorer in scorers:
             scorer.scores(examples[:1])
         traced = time.perf_counter()

@@ -5,6 +5,7 @@ import os
 import platform
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -81,6 +82,10 @@ def time_command(arguments: Sequence[object]) -> Timing:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, list(map(str, arguments)))
     return Timing(time.perf_counter() - start, megabytes)
+
+
+def time_tfnoise(command: str, *words: object) -> Timing:
+    return time_command([sys.executable, "-m", "tfnoise", command, *words])
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -14,6 +14,10 @@ from tfnoise.study import COMMAND
 COLUMNS = ("dataset", "target", "noise", "noise_rate", "clusters", "train_fraction")
 
 
+def cells_of(study):
+    return expand(COMMAND.parse([f"--flagfile={ROOT}/configs/study_{study}_small.flags"])[0])
+
+
 def readings(cell):
     """The probe, metric and place of what a study measures on this run."""
     yield "train", "test_accuracy", ""
@@ -37,7 +41,7 @@ def findings(*studies, kept=lambda run: True):
     for study in studies:
         rows = [
             Measurement("run", tuple((name, getattr(run, name)) for name in COLUMNS), run.seed, *one, value)
-            for cell in expand(COMMAND.parse([f"--flagfile={ROOT}/configs/study_{study}_small.flags"])[0])
+            for cell in cells_of(study)
             if kept(cell.settings)
             for one in readings(cell)
             for run, value in [(cell.settings, invented(cell.settings, one[0]))]
@@ -70,6 +74,13 @@ def test_a_claim_that_lacks_a_seed_gets_no_verdict():
     assert "| Cluster noise hurts less than uniform, at 80% | +28 |  |  | not measured |" in page
     assert "| Five clusters match two, at 80% | a plot, of 50 and 10 | 61.0 v 61.0 |" in page
     assert page.count("Not measured.") == 3  # the tensor study's questions
+
+
+def test_the_published_page_gives_the_length_of_the_studies_runs():
+    ((steps, batch),) = {
+        (cell.settings.steps, cell.settings.batch_size) for cell in (*cells_of("noise"), *cells_of("tensor"))
+    }
+    assert f"{steps} steps of {batch} images" in (ROOT / "docs" / "findings.md").read_text("utf-8")
 
 
 def test_the_published_page_is_what_its_own_command_prints():

@@ -10,6 +10,7 @@ from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.classifier import Classifier
+from tfnoise.models.convolution import fixed_weights
 from tfnoise.progress import bar
 
 T = TypeVar("T")
@@ -67,13 +68,21 @@ class Scorer:
         return np.concatenate(found)
 
 
+class FixedScorer(Scorer):
+    """Faster, for weights that will not change after its first call."""
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        with fixed_weights():
+            return super().__call__(pixels)
+
+
 class FeatureScorer(Scorer):
     """For a classifier whose backbone stays as it is: each image passes through it once. Call it with features."""
 
     def __init__(self, classifier: Classifier) -> None:
         blueprint, self._width = classifier.blueprint, classifier.backbone.width
         super().__init__(classifier.features, blueprint.rule, blueprint.seen)
-        self._backbone = Scorer(classifier.features, blueprint.rule, blueprint.seen)
+        self._backbone = FixedScorer(classifier.features, blueprint.rule, blueprint.seen)
         self._function = tf.function(classifier.feature_scores, [tf.TensorSpec([None, self._width])], autograph=False)
         self._known: dict[str, np.ndarray] = {}
 

@@ -13,9 +13,8 @@ from tfnoise.data.sources.folders import find_images
 from tfnoise.errors import UserError
 from tfnoise.labels.confidence import softmax
 from tfnoise.labels.hierarchies import readable
-from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.loading import Model, load_model
-from tfnoise.models.scoring import Scorer
+from tfnoise.models.scoring import FixedScorer
 from tfnoise.models.subjects import dataset_for, match_classes
 from tfnoise.progress import bar, say
 from tfnoise.settings import PredictSettings
@@ -25,8 +24,7 @@ def predict(settings: PredictSettings) -> dict[str, Any]:
     """With `paths`, a class and a confidence for each image. Without, the accuracy on a dataset."""
     files = [file for path in settings.paths for file in _image_files(Path(path).expanduser())]
     model = load_model(settings)
-    with fixed_weights():
-        return _classify(model, files, settings.skip_bad) if files else _score(model, settings)
+    return _classify(model, files, settings.skip_bad) if files else _score(model, settings)
 
 
 def _image_files(path: Path) -> list[Path]:
@@ -48,7 +46,7 @@ def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
 
 
 def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
-    scorer = Scorer(model.scores, model.rule, model.seen)
+    scorer = FixedScorer(model.scores, model.rule, model.seen)
     predictions = []
     bad: dict[str, str] = {}
     with ThreadPoolExecutor(joblib.cpu_count()) as pool, bar("Classifying", len(files)) as progress:
@@ -86,7 +84,7 @@ def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
         )
     among_all, among_these = [], []
     with bar("Scoring", len(examples)) as progress:
-        for scores in Scorer(model.scores, model.rule, model.seen).batches(examples):
+        for scores in FixedScorer(model.scores, model.rule, model.seen).batches(examples):
             among_all.append(scores.argmax(axis=1))
             among_these.append(scores[:, outputs].argmax(axis=1))
             progress.update(len(scores))

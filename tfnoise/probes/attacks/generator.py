@@ -7,7 +7,7 @@ from tfnoise.data.dataset import Examples
 from tfnoise.models.convolution import fixed_weights, never_alone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, training_pass
 from tfnoise.models.loading import Model
-from tfnoise.models.scoring import Scorer
+from tfnoise.models.scoring import FixedScorer
 from tfnoise.probes.attacks.goals import finite
 from tfnoise.progress import bar
 from tfnoise.training.optimizers import Adam
@@ -56,7 +56,7 @@ def train_perturbation(model: Model, examples: Examples, epsilon: float, steps: 
     """[H, W, 3] with a largest entry of ε, which draws each image towards its least likely class."""
     random, rule = np.random.default_rng(seed), model.rule
     examples = examples.sample(min(_IMAGES, steps * _BATCH_SIZE), seed)
-    least_likely = Scorer(model.scores, rule, model.seen).scores(examples).argmin(axis=1)
+    least_likely = FixedScorer(model.scores, rule, model.seen).scores(examples).argmin(axis=1)
     pixels, network, adam = examples.pixels(rule), generator(random), Adam(beta1=0.5, beta2=0.999)
     noise = tf.constant(random.random((1, rule.height, rule.width, 3), np.float32))
     variables = [weight.value for weight in network.trainable_weights]

@@ -16,9 +16,8 @@ from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.ridge import fit_ridge
 from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.loading import Model, load_model
-from tfnoise.models.scoring import Scorer
+from tfnoise.models.scoring import FixedScorer
 from tfnoise.probe_settings import AuditSettings
 from tfnoise.progress import say
 from tfnoise.settings import IMAGENET_WEIGHTS, ModelSettings, TrainSettings
@@ -101,9 +100,8 @@ def _from_features(source: Classifier, selection: Selection) -> np.ndarray:
         most = _MOST_FEATURES // source.backbone.width
         raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
     classifier = with_backbone(Classifier(transferred(source.blueprint, dataset)), source)
-    with fixed_weights():
-        scorer = Scorer(classifier.features, dataset.rule, classifier.blueprint.seen)
-        features = scorer.scores(examples, "Computing features")
+    scorer = FixedScorer(classifier.features, dataset.rule, classifier.blueprint.seen)
+    features = scorer.scores(examples, "Computing features")
     # A copy of a picture would vouch for its label, so only the first is fitted, and the others share its scores.
     fitted, firsts = np.unique(first_copies(dataset, train), return_inverse=True)
     ridge = fit_ridge(features[fitted], train.labels[fitted], len(dataset.classes))
