@@ -12,6 +12,14 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a trained network go to one worker, so that it is trained once."""
+    for item in items:
+        for fixture in {"finished_runs", "two_replicas"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own data folder and working folder, and no network beyond this machine."""

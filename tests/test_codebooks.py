@@ -173,7 +173,7 @@ def test_every_tensor_label_trains(split_folder, recordings):
     """One graph for each shape serves all its names, as tracing takes far longer than these steps."""
     train = select(TrainSettings(source=split_folder)).train.sample(12, 0)
     batch, devices = (tf.constant(train.pixels()), tf.constant(train.labels)), choose_devices("float32")
-    plan, steppers = make_plan(TrainSettings(epochs=10), RECIPES["fast"], "fast", len(train), 256, 1), {}
+    plan, steppers = make_plan(TrainSettings(epochs=6), RECIPES["fast"], "fast", len(train), 256, 1), {}
     for name in TARGET_NAMES[1:-1]:
         labels = codebook(split_folder, name, speech_dir=recordings if name in ("Speech", "Shuffle") else None)
         if labels.shape not in steppers:

@@ -133,6 +133,8 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(split_folder):
 def test_gpu_settings_forced_on_learn_labels_from_0_to_255(split_folder, monkeypatch, precision, xla):
     if xla:
         monkeypatch.setattr("tfnoise.models.convolution.on_cpu", lambda: False)
+    if precision == "bfloat16":  # the warm-up is slow, and only float16 could overflow on its large values
+        monkeypatch.setattr("tfnoise.training.course.warm_up_decoder", lambda head, seed: None)
     metrics = train(
         split_folder, precision=precision, xla=xla, target="Gray_a1", epochs=3, micro_batch=8, run_dir="run"
     )
