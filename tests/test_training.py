@@ -14,7 +14,7 @@ from tfnoise.api import TrainSettings, UserError
 from tfnoise.backend import tf
 from tfnoise.models.runs import read_weights
 from tfnoise.train import COMMAND
-from tfnoise.training import devices, optimizers
+from tfnoise.training import devices, optimizers, warm_up
 from tfnoise.training.recipes import make_plan, recipe_for
 
 HEADS = ["Category", "Crypt_Gs2"]
@@ -143,6 +143,18 @@ def test_gpu_settings_forced_on_learn_labels_from_0_to_255(split_folder, monkeyp
         tf.make_ndarray(event.tensor_proto) for event in EventAccumulator("run/events").Reload().Tensors("loss/train")
     ]
     assert np.isfinite(losses).all() and losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("classes", [11, 100, 1000])
+def test_among_many_classes_the_warm_up_teaches_a_linear_map_of_one_strength(classes):
+    random = np.random.default_rng(classes)
+    latents = random.normal(size=(classes, 64))
+    inputs, shares = warm_up._hints(random, latents, 200)
+    np.testing.assert_allclose(shares.sum(axis=1), 1)
+    assert np.array_equal(shares.argmax(axis=1), (inputs @ latents.T).argmax(axis=1))
+    traces = (shares - 1 / classes) @ random.normal(size=(classes, 4096))
+    assert traces.std() == pytest.approx(0.3, rel=0.05)
+    np.testing.assert_allclose(inputs @ np.linalg.lstsq(inputs, traces)[0], traces, atol=1e-9)
 
 
 def test_float16_skips_a_step_that_overflows_and_halves_the_scale(split_folder, monkeypatch):

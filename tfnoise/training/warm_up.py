@@ -1,21 +1,30 @@
 """Teaches a tensor head's decoder its labels before it sees an image.
 
 An untrained decoder passes little but noise back to the backbone, and in a run of a few hundred steps that costs
-over ten points. Learning to draw the labels needs no images, and takes seconds.
+over ten points. Learning to draw the labels needs no images.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from tfnoise.backend import tf
 from tfnoise.models.heads import TensorHead
-from tfnoise.models.layers import training_pass
+from tfnoise.models.layers import Random, training_pass
 from tfnoise.training.optimizers import Adam, Muon, Rule
 
 _RATE, _LATENT_NOISE = 0.12, 0.1
+_MOST_DRAWN = 10  # with more classes than this, the decoder learns only hints of their labels
+_HINT_STRENGTH = 0.3  # as a share of the labels' spread
+
+
+class _Lesson(NamedTuple):
+    inputs: np.ndarray  # [N, latent]
+    shares: np.ndarray  # [N, K], of each label in what an input should decode to
 
 
 def warm_up_decoder(head: TensorHead, seed: int) -> None:
-    """Gives each class a random latent vector, and trains blends of those to decode to blends of the labels."""
+    """Gives each class a random latent vector, and trains the decoder to move towards its label along that vector."""
     codebook, random = head.codebook.numpy(), np.random.default_rng(seed)
     classes, size = len(codebook), 32 if len(codebook) <= 32 else 64
     steps = min(1000, 120 + 3 * classes)
@@ -32,8 +41,8 @@ def warm_up_decoder(head: TensorHead, seed: int) -> None:
     states = [[tf.Variable(tf.zeros(one.shape)) for _ in rule.slots] for one, rule in zip(weights, rules, strict=True)]
 
     @tf.function(autograph=False)
-    def update(pairs: tf.Tensor, shares: tf.Tensor, inputs: tf.Tensor, step: tf.Tensor) -> None:
-        targets = tf.reduce_sum(tf.gather(pupil.codebook.value, pairs) * shares[..., None, None, None], axis=1)
+    def update(inputs: tf.Tensor, shares: tf.Tensor, step: tf.Tensor) -> None:
+        targets = tf.tensordot(shares, pupil.codebook.value, 1)
         with tf.GradientTape() as tape, training_pass(tf.zeros([2], tf.int64)):
             loss = tf.reduce_mean(tf.square(pupil.decode(inputs) - targets))  # Smooth L1 stalls on labels of 0 to 255
         for variable, gradient, rule, state in zip(
@@ -43,14 +52,27 @@ def warm_up_decoder(head: TensorHead, seed: int) -> None:
                 rule.apply(variable, gradient, state, _RATE * (1 - step / steps), step + 1)
 
     for step in range(steps):
-        pairs = np.column_stack(
-            [np.arange(step * size, (step + 1) * size) % classes, random.integers(classes, size=size)]
-        )
-        other = 0.6 * random.random(size) ** 2
-        shares = np.column_stack([1 - other, other])
-        inputs = (latents[pairs] * shares[..., None]).sum(axis=1) + random.normal(
-            0, _LATENT_NOISE, (size, latents.shape[1])
-        )
-        update(tf.constant(pairs), *(tf.constant(values, tf.float32) for values in (shares, inputs, step)))
+        lesson = _blends(random, latents, step, size) if classes <= _MOST_DRAWN else _hints(random, latents, size)
+        update(*(tf.constant(values, tf.float32) for values in (*lesson, step)))
     for layer, taught in zip(head.decoder, pupil.decoder, strict=True):
         layer.set_weights(taught.get_weights())
+
+
+def _blends(random: Random, latents: np.ndarray, step: int, size: int) -> _Lesson:
+    """Each class in turn, with a little of another."""
+    classes = len(latents)
+    main = np.eye(classes)[np.arange(step * size, (step + 1) * size) % classes]
+    second = np.eye(classes)[random.integers(classes, size=size)]
+    shares = main + 0.6 * random.random((size, 1)) ** 2 * (second - main)
+    return _Lesson(shares @ latents + random.normal(0, _LATENT_NOISE, (size, latents.shape[1])), shares)
+
+
+def _hints(random: Random, latents: np.ndarray, size: int) -> _Lesson:
+    """Any input, with a faint trace of each label in proportion to their overlap.
+
+    Among many classes, a young backbone's output is near no class's vector, and blends teach nothing about such inputs.
+    """
+    inputs = random.normal(size=(size, latents.shape[1]))
+    overlaps = inputs @ (latents - latents.mean(axis=0)).T
+    usual_length = np.sqrt(np.square(overlaps).sum(axis=1).mean())
+    return _Lesson(inputs, 1 / len(latents) + _HINT_STRENGTH * overlaps / usual_length)
