@@ -19,6 +19,7 @@ class Measure(NamedTuple):
     probe: str = "train"  # words that the probe's name must have
     metric: str = "test_accuracy"
     at: str | float = ""
+    over_clean: bool = False  # as a share of the same seed's value without noise
 
 
 class Claim(NamedTuple):
@@ -116,12 +117,14 @@ def _less_data() -> Iterator[Claim]:
 
 def _tensors_under_noise() -> Iterator[Claim]:
     for one, other in (("Crypt_Gs2", "Category"), ("Hierarchy", "Crypt_Gs2")):
+        pair = f"`{one}` against `{other}`"
+        yield Claim(f"{pair}, clean", _ACCURACY, (Arm("cifar100", one), Arm("cifar100", other)), None)
         for words, arms in (
-            ("clean", (Arm("cifar100", one), Arm("cifar100", other))),
             ("cluster noise", (_clustered(0.4, target=one), _clustered(0.4, target=other))),
             ("uniform noise", (_uniform(0.4, one), _uniform(0.4, other))),
         ):
-            yield Claim(f"`{one}` against `{other}`, {words}", _ACCURACY, arms, None)
+            yield Claim(f"{pair}, {words}", _ACCURACY, arms, None)
+            yield Claim(f"{pair}, share kept under {words}", Measure(over_clean=True), arms, None)
 
 
 QUESTIONS = (
@@ -154,8 +157,9 @@ QUESTIONS = (
     ),
     Question(
         "Do they resist label noise?",
-        "Neither paper asks this. Test accuracy on CIFAR-100 at 40% noise; a label resists noise if its difference is "
-        "higher there than on clean labels. `Hierarchy` is a codebook whose distances follow WordNet's.",
+        "Neither paper asks this. Test accuracy on CIFAR-100 at 40% noise; a label resists noise if it keeps a larger "
+        "share of its own clean accuracy. With 100 classes, tensor labels are far from trained in a run this short. "
+        "`Hierarchy` is a codebook whose distances follow WordNet's.",
         list(_tensors_under_noise()),
     ),
 )

@@ -60,11 +60,17 @@ def read_results(paths: Sequence[Path]) -> Results:
 
 def by_seed(results: Results, arm: Arm, measure: Measure) -> dict[int, float] | None:
     """None unless every seed is there."""
+    if measure.over_clean:
+        plain = measure._replace(over_clean=False)
+        noisy, clean = (by_seed(results, one, plain) for one in (arm, arm._replace(noise="", noise_rate=0, clusters=0)))
+        return {seed: noisy[seed] / clean[seed] for seed in SEEDS} if noisy and clean else None
     words = set(measure.probe.split())
     rows = [
         row
         for row in results.get(arm, ())
-        if (row.metric, row.at) == measure[1:] and words <= row.probe and "targeted=True" not in row.probe - words
+        if (row.metric, row.at) == (measure.metric, measure.at)
+        and words <= row.probe
+        and "targeted=True" not in row.probe - words
     ]
     found = {seed: {row.value for row in rows if row.seed == seed} for seed in SEEDS}
     for seed, values in found.items():

@@ -33,6 +33,7 @@ def readings(cell):
 
 def invented(run, probe):
     lead = {"wordnet": 0.1 if run.noise_rate == 0.8 else 0.1 * (run.seed - 1)}.get(run.noise, 0)
+    lead -= 0.2 * ((run.noise, run.noise_rate) == ("uniform", 0.4))
     lead += {"Crypt_Gs2": 0.2 if "targeted" in probe else -0.05, "Noise2_G2": 0.005}.get(run.target, 0)
     return 0.5 + 0.01 * run.seed + lead
 
@@ -55,9 +56,11 @@ def test_the_small_studies_answer_every_claim_with_the_right_verdict():
     lines = findings("noise", "tensor").stdout.splitlines()
     assert not any("not measured" in line.lower() for line in lines)
     rows = {cells[0]: cells[2:] for line in lines if len(cells := line.strip("| ").split(" | ")) == 5}
-    # Differences of -10, 0 and 10 have a standard error of 5.77, and t is 4.303 at two degrees of freedom.
-    assert rows["Cluster noise hurts less than uniform, at 40%"][1:] == ["+0.0 (-24.8 to +24.8)", "unresolved"]
+    # Differences of 10, 20 and 30 have a standard error of 5.77, and t is 4.303 at two degrees of freedom.
+    assert rows["Cluster noise hurts less than uniform, at 40%"][1:] == ["+20.0 (-4.8 to +44.8)", "unresolved"]
     assert rows["Cluster noise hurts less than uniform, at 80%"] == ["61.0 v 51.0", "+10.0 (+10.0 to +10.0)", "holds"]
+    # The means of 25/45, 26/46 and 27/47, and of 30/50, 31/51 and 32/52.
+    assert rows["`Crypt_Gs2` against `Category`, share kept under uniform noise"][0] == "56.5 v 60.8"
     for claim, verdict in {
         "Harder to fool, at 80%": "fails",
         "`Noise2_G2` matches `Category`": "holds",
