@@ -136,7 +136,8 @@ QUESTIONS = (
     Question(
         "Does it leave a better model?",
         "The same runs, cluster noise against uniform: `gap`'s fooling rate at ε = 10/255, the softmax's PWCCA "
-        "distance (× 100) from a clean run of another seed, and accuracy after transfer to 2% of CIFAR-10.",
+        "distance (× 100) from a clean run of another seed, and accuracy after transfer to 2% of CIFAR-10. The fooling "
+        "rates are near their ceiling: even random noise of that size changes most of these models' answers.",
         list(_models_under_noise()),
     ),
     Question(
