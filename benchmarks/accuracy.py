@@ -10,7 +10,7 @@ from timing import Turns, hardware, own_process, print_table
 
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.labels.targets import TARGET_NAMES
-from tfnoise.settings import TrainSettings
+from tfnoise.settings.training import TrainSettings
 from tfnoise.train import COMMAND
 
 _TURNS_AROUND_A_RUN = 4

@@ -83,7 +83,7 @@ def foolbox(run: Path, data: Images, framework: str, name: str, epsilon: float, 
         model = foolbox.PyTorchModel(torch_copy(run), (0, 1))
         images, labels = torch.tensor(data[0]).permute(0, 3, 1, 2), torch.tensor(data[1])
         return lambda: attack(model, images, labels, epsilons=epsilon)[1].permute(0, 2, 3, 1).numpy()
-    from tfnoise.backend import tf
+    from tfnoise.runtime.backend import tf
 
     served = tf.saved_model.load(str(run / "saved_model"))
     exported = foolbox.TensorFlowModel(lambda batch: served.serve(batch), (0, 1))
@@ -100,7 +100,7 @@ def art_pgd(run: Path, data: Images, framework: str, epsilon: float, steps: int)
             torch_copy(run), torch.nn.CrossEntropyLoss(), images.shape[1:], 10, clip_values=(0, 1)
         )
     else:
-        from tfnoise.backend import keras, tf  # isort: skip
+        from tfnoise.runtime.backend import keras, tf  # isort: skip
         from art.estimators.classification import TensorFlowV2Classifier
 
         served, images = tf.saved_model.load(str(run / "saved_model")), data[0]

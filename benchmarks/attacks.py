@@ -82,11 +82,11 @@ def against_step_attacks(run: Path) -> None:
 def harden(run: Path, out: Path, steps: int = 400, epsilon: float = 4) -> None:
     """Trains on, with FGSM from a random start (Wong et al. 2020). ε is in 255ths."""
     from tfnoise import api
-    from tfnoise.backend import tf
     from tfnoise.data.selection import select
     from tfnoise.models import runs
     from tfnoise.models.classifier import assign_weights
     from tfnoise.models.export import export
+    from tfnoise.runtime.backend import tf
     from tfnoise.train import COMMAND
     from tfnoise.training.course import Course
     from tfnoise.training.devices import choose_devices

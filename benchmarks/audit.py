@@ -12,15 +12,16 @@ from folders import write_folder
 from timing import alone, hardware, print_table
 
 from tfnoise.audit import COMMAND
-from tfnoise.command import share
+from tfnoise.cli.command import share
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Examples
 from tfnoise.data.selection import select
 from tfnoise.labels.noise import corrupt
 from tfnoise.labels.noise_models import noise_model
-from tfnoise.probe_settings import AuditSettings
-from tfnoise.settings import LabelSettings, NoiseSettings, TrainSettings
-from tfnoise.tables import read_table, write_table
+from tfnoise.settings.data import LabelSettings, NoiseSettings
+from tfnoise.settings.probes import AuditSettings
+from tfnoise.settings.training import TrainSettings
+from tfnoise.storage.tables import read_table, write_table
 
 _FOLDS = 5
 _ANNOTATORS, _GUESSERS, _ERROR_RATE = 20, 5, 0.2

@@ -16,12 +16,12 @@ from data import write_images
 from folders import write_folder
 from timing import hardware, interleaved, print_table, time_command, time_tfnoise
 
-from tfnoise import run_files
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.subsets import WIKIART_STYLES
 from tfnoise.labels.targets import IMAGE_TARGETS
-from tfnoise.settings import DataSettings
-from tfnoise.storage import read_json, write_json
+from tfnoise.settings.data import DataSettings
+from tfnoise.storage import run_files
+from tfnoise.storage.files import read_json, write_json
 
 _CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 _SCORED = 128

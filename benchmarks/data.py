@@ -106,7 +106,7 @@ def our_pipeline(folder: Path) -> Step:
 
 
 def keras_pipeline(source: Path) -> Step:
-    from tfnoise.backend import keras, tf
+    from tfnoise.runtime.backend import keras, tf
 
     def augment(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         corner, size, _ = tf.image.sample_distorted_bounding_box(

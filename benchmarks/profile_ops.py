@@ -9,9 +9,9 @@ from pathlib import Path
 
 from workloads import Case, ours
 
-from tfnoise.backend import tf
 from tfnoise.data.catalogue import open_dataset
-from tfnoise.settings import DataSettings
+from tfnoise.runtime.backend import tf
+from tfnoise.settings.data import DataSettings
 
 _STEPS = 3
 

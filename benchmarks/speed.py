@@ -14,7 +14,8 @@ from workloads import Case
 
 from tfnoise.__main__ import APPS
 from tfnoise.data.catalogue import open_dataset
-from tfnoise.settings import MODELS, DataSettings
+from tfnoise.settings.data import DataSettings
+from tfnoise.settings.training import MODELS
 
 CONTENDERS: dict[str, Callable[[Case], workloads.Step]] = {
     "ours": workloads.ours,

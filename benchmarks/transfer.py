@@ -10,7 +10,7 @@ import numpy as np
 from folders import write_folder
 from timing import alone, hardware, print_table
 
-from tfnoise.storage import read_json
+from tfnoise.storage.files import read_json
 
 _SHARE = 0.02
 _COUNTS = range(10, 101, 10)
@@ -45,7 +45,7 @@ def _modes(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
 
 def _folder(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
     from tfnoise.data.catalogue import open_dataset
-    from tfnoise.settings import DataSettings
+    from tfnoise.settings.data import DataSettings
 
     dataset = open_dataset(DataSettings(source=source))
     write_folder(folder / "new" / "train", dataset, dataset.train, _COUNTS, seed)
@@ -66,8 +66,8 @@ def _keras_fit(given: dict[str, Any], epochs: int) -> Row:
     """The recipe of Keras's guide to transfer learning, on our own layers. It gets the best of three rates by test
     accuracy, and is charged for one."""
     from tfnoise import api
-    from tfnoise.backend import keras
     from tfnoise.data.selection import select
+    from tfnoise.runtime.backend import keras
 
     selection = select(api.TransferSettings(**given))
     classifier = api.load_model(api.ModelSettings(model_dir=given["model_dir"])).ours("The benchmark")

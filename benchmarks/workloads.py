@@ -44,11 +44,11 @@ class Case:
 
 def ours(case: Case) -> Step:
     """Training reads and augments its batches from the records. Inference runs the exported SavedModel."""
-    from tfnoise.backend import tf
     from tfnoise.data.pipeline import Batches
     from tfnoise.models.classifier import Blueprint, Classifier
     from tfnoise.models.export import export
-    from tfnoise.settings import TrainSettings
+    from tfnoise.runtime.backend import tf
+    from tfnoise.settings.training import TrainSettings
     from tfnoise.training.devices import choose_devices
     from tfnoise.training.recipes import make_plan, recipe_for
     from tfnoise.training.step import Stepper
@@ -131,7 +131,7 @@ def _head_inputs() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _gradient_step(head: Any, loss: Callable[[Any], Any], features: np.ndarray) -> Step:
-    from tfnoise.backend import tf
+    from tfnoise.runtime.backend import tf
 
     @tf.function
     def step(inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -145,9 +145,9 @@ def _gradient_step(head: Any, loss: Callable[[Any], Any], features: np.ndarray) 
 
 def our_head() -> Step:
     """The tensor head alone, in the arithmetic that training uses."""
-    from tfnoise.backend import tf
     from tfnoise.models.heads import TensorHead
     from tfnoise.models.layers import training_pass
+    from tfnoise.runtime.backend import tf
     from tfnoise.training.devices import cpu_precision
 
     features, labels, codebook = _head_inputs()
@@ -161,7 +161,7 @@ def our_head() -> Step:
 
 
 def keras_head() -> Step:
-    from tfnoise.backend import keras  # isort: skip
+    from tfnoise.runtime.backend import keras  # isort: skip
     from keras_networks import decoder
 
     features, labels, codebook = _head_inputs()
@@ -188,7 +188,7 @@ def flops_per_image(case: Case) -> int:
 
 
 def matrix_product(precision: str, side: int) -> Step:
-    from tfnoise.backend import tf
+    from tfnoise.runtime.backend import tf
 
     matrix = tf.cast(tf.random.normal([side, side]), precision)
     product = tf.function(lambda values: values @ values)

@@ -2,8 +2,8 @@
 
 import shlex
 
-from tfnoise.command import Command, Result
-from tfnoise.settings import HierarchySettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.data import HierarchySettings
 
 
 def describe(result: Result) -> str:

@@ -1,8 +1,8 @@
 """Bake images into a dataset of TFRecord shards."""
 
-from tfnoise.command import Command, Result
-from tfnoise.errors import listed
-from tfnoise.settings import DataSettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.runtime.errors import listed
+from tfnoise.settings.data import DataSettings
 
 
 def describe(result: Result) -> str:

@@ -1,7 +1,7 @@
 """Simulate label noise, or import and export people's labels."""
 
-from tfnoise.command import Command, Result
-from tfnoise.settings import LabelSettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.data import LabelSettings
 
 
 def describe(result: Result) -> str:

@@ -1,8 +1,8 @@
 """Bake ImageNet-100 or WikiArt's 20 styles, as in the label noise paper."""
 
 from data_prep.images import describe
-from tfnoise.command import Command
-from tfnoise.settings import SubsetSettings
+from tfnoise.cli.command import Command
+from tfnoise.settings.data import SubsetSettings
 
 COMMAND = Command("subset", __doc__, SubsetSettings, "tfnoise.data.catalogue:bake_subset", describe)
 

@@ -1,7 +1,7 @@
 """Make a codebook: one tensor label for each class."""
 
-from tfnoise.command import Command, Result
-from tfnoise.settings import TargetSettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.data import TargetSettings
 
 
 def describe(result: Result) -> str:

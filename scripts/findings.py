@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from claims import QUESTIONS, Arm, Claim, Measure
 
-from tfnoise.errors import UserError
 from tfnoise.reporting.measurements import Difference, paired, summarise
-from tfnoise.tables import read_table
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.tables import read_table
 
 SEEDS = (0, 1, 2)
 _MARGIN = 0.01  # two arms match if they are this close

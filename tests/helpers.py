@@ -90,7 +90,7 @@ def result_of(process):
 
 def weights_of(run):
     from tfnoise.models.runs import read_weights
-    from tfnoise.run_files import WEIGHTS
+    from tfnoise.storage.run_files import WEIGHTS
 
     return read_weights(Path(run) / WEIGHTS)[0]
 

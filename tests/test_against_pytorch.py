@@ -11,11 +11,11 @@ import pytest
 from helpers import ROOT
 
 from tfnoise import api
-from tfnoise.backend import tf
 from tfnoise.data.images import ResizeRule
 from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.models.scoring import Scorer
+from tfnoise.runtime.backend import tf
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import make_plan, recipe_for
 from tfnoise.training.step import Stepper

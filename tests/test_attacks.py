@@ -10,7 +10,6 @@ from scipy.stats import binomtest
 
 from tfnoise import api
 from tfnoise.api import AttackSettings, UserError
-from tfnoise.backend import keras, tf
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.loading import Model
 from tfnoise.probes.attacks.climbing import _review_steps
@@ -19,6 +18,7 @@ from tfnoise.probes.attacks.goals import NO_AIM, Victims
 from tfnoise.probes.attacks.methods import Attacker
 from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.reporting.intervals import wilson
+from tfnoise.runtime.backend import keras, tf
 
 SIDE = 8
 ORDERS = {"linf": np.inf, "l2": 2}

@@ -11,14 +11,14 @@ from scipy.stats import spearmanr
 
 from tfnoise import api
 from tfnoise.api import TargetSettings, UserError
-from tfnoise.backend import tf
 from tfnoise.data.codebooks import open_codebook
 from tfnoise.data.selection import select
 from tfnoise.labels import codebooks, speech
 from tfnoise.labels.hierarchies import named_hierarchy
 from tfnoise.labels.targets import IMAGE_TARGETS, TARGET_NAMES
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
-from tfnoise.settings import TrainSettings
+from tfnoise.runtime.backend import tf
+from tfnoise.settings.training import TrainSettings
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import RECIPES, make_plan
 from tfnoise.training.step import Stepper

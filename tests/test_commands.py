@@ -7,8 +7,8 @@ import sys
 import pytest
 from helpers import ROOT, result_of, start
 
-from tfnoise import probe_settings, settings
 from tfnoise.__main__ import APPS
+from tfnoise.settings import data, probes, training
 
 
 def command(name):
@@ -106,10 +106,10 @@ def test_the_names_in_settings_are_those_of_the_tables():
         tuple(NETWORKS),
         tuple(RECIPES),
         tuple(NOISE_MODELS),
-    ) == (settings.MODELS, settings.RECIPES, settings.NOISES)
-    assert tuple(TRANSFER_RECIPES) == settings.MODES
-    assert ((*METHODS, "gap"), tuple(NORMS)) == (probe_settings.ATTACKS, probe_settings.NORMS)
-    assert tuple(METRICS) == probe_settings.METRICS
+    ) == (training.MODELS, training.RECIPES, data.NOISES)
+    assert tuple(TRANSFER_RECIPES) == training.MODES
+    assert ((*METHODS, "gap"), tuple(NORMS)) == (probes.ATTACKS, probes.NORMS)
+    assert tuple(METRICS) == probes.METRICS
 
 
 def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):
@@ -122,7 +122,7 @@ def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):
 @pytest.mark.parametrize("is_command", [True, False])
 def test_only_a_command_loads_keras_without_its_extras_and_it_can_still_import_them(is_command):
     code = (
-        f"import sys, tfnoise.start_up; tfnoise.start_up.is_command = {is_command}; import tfnoise.backend;"
+        f"import sys, tfnoise.runtime.start_up; tfnoise.runtime.start_up.is_command = {is_command}; import tfnoise.runtime.backend;"
         "print('matplotlib.pyplot' in sys.modules); import matplotlib.pyplot, scipy.signal"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(not is_command)

@@ -9,7 +9,7 @@ from helpers import TINY, assert_same_weights, flags, result_of, start
 from tfnoise import api
 
 TWO_DEVICES = """
-from tfnoise.backend import tf
+from tfnoise.runtime.backend import tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 """

@@ -16,7 +16,7 @@ from tfnoise.labels import noise
 from tfnoise.labels.hierarchies import Hierarchy, built_in_wordnet, imagenet_names, named_hierarchy, read_hierarchy
 from tfnoise.labels.noise_models import noise_model
 from tfnoise.labels.wordnet import choose_senses, load_wordnet
-from tfnoise.settings import NoiseSettings
+from tfnoise.settings.data import NoiseSettings
 
 CIFAR100 = list(named_hierarchy("cifar100-superclasses").parents)
 

@@ -4,7 +4,6 @@ from helpers import picture
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfnoise.backend import keras, tf
 from tfnoise.data.images import ResizeRule
 from tfnoise.labels.confidence import fit_scale, softmax
 from tfnoise.labels.targets import SHAPES
@@ -13,6 +12,7 @@ from tfnoise.models.backbones import NETWORKS
 from tfnoise.models.backbones.fast import Whitening
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.heads import OneHotHead, TensorHead
+from tfnoise.runtime.backend import keras, tf
 
 SEED = tf.zeros([2], tf.int64)
 

@@ -5,11 +5,11 @@ from helpers import as_people_save
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfnoise.errors import UserError
 from tfnoise.labels import noise
 from tfnoise.labels.draws import stratified_share, uniform_by_key
 from tfnoise.labels.noise_models import noise_model
-from tfnoise.settings import NoiseSettings
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.data import NoiseSettings
 
 IDS = np.array([f"image/{index}" for index in range(30_000)], object)
 MATRIX = np.array([[0.8, 0.15, 0.05], [0, 1, 0], [0.3, 0.1, 0.6]])

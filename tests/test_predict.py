@@ -11,11 +11,11 @@ from helpers import picture, save, write_classes
 
 from tfnoise import api
 from tfnoise.api import PredictSettings, UserError
-from tfnoise.backend import keras
 from tfnoise.data.images import ResizeRule
 from tfnoise.labels.hierarchies import imagenet_names
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.predict import COMMAND
+from tfnoise.runtime.backend import keras
 
 
 def predict(model_dir, *paths, **settings):

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
+from tfnoise.probe_settings import METRICS
 
 from tfnoise import api
 from tfnoise.api import SimilaritySettings, UserError
-from tfnoise.backend import keras
-from tfnoise.probe_settings import METRICS
 from tfnoise.probes.similarity.streams import Comparison, Pair
+from tfnoise.runtime.backend import keras
 
 
 def pwcca(x, y):

@@ -10,8 +10,8 @@ import scipy.io
 from helpers import CIFAR10, CLASSES, as_people_save, picture, save, write_cifar10, write_classes
 
 from tfnoise.api import DataSettings, TrainSettings, UserError, bake_images, open_dataset
-from tfnoise.backend import tf
 from tfnoise.data.selection import select
+from tfnoise.runtime.backend import tf
 
 
 def baked(source, **settings):

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from helpers import ROOT, TINY, picture, result_of, save, start, write_classes
 
-from tfnoise import api, storage
+from tfnoise import api
 from tfnoise.api import DataSettings, LabelSettings, PredictSettings, TargetSettings, TrainSettings, UserError
+from tfnoise.storage.files import FORMAT_VERSION
 
 DIE_WHILE_BAKING = """
 import os
@@ -126,7 +127,7 @@ def test_a_damaged_codebook_or_label_set_is_named(folder, tmp_path):
 
 def test_a_newer_format_is_refused(folder):
     manifest = api.open_dataset(DataSettings(source=folder)).folder / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": storage.FORMAT_VERSION + 1}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="Upgrade tfnoise"):
         api.open_dataset(DataSettings(source=folder))
 

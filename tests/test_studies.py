@@ -18,7 +18,7 @@ from scipy.stats import ttest_rel
 from tfnoise import api
 from tfnoise.reporting.measurements import Measurement, paired
 from tfnoise.reporting.study_page import sections
-from tfnoise.storage import read_json, write_json
+from tfnoise.storage.files import read_json, write_json
 from tfnoise.studies.jobs import Planner
 from tfnoise.studies.results import measurements, read_study
 

@@ -6,8 +6,8 @@ from helpers import as_people_save
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tfnoise import tables
-from tfnoise.errors import UserError
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage import tables
 
 COLUMNS = {"id": ("id",), "label": ("label", "class")}
 

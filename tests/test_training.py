@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tfnoise import api
 from tfnoise.api import TrainSettings, UserError
-from tfnoise.backend import tf
 from tfnoise.models.runs import read_weights
+from tfnoise.runtime.backend import tf
 from tfnoise.train import COMMAND
 from tfnoise.training import devices, optimizers, warm_up
 from tfnoise.training.recipes import make_plan, recipe_for

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 from tfnoise import __version__
-from tfnoise.errors import UserError, choose
+from tfnoise.runtime.errors import UserError, choose
 
 APPS = {
     "train": "tfnoise.train",

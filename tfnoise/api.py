@@ -3,27 +3,18 @@
 from tfnoise.data.catalogue import bake_images, bake_subset, open_dataset
 from tfnoise.data.codebooks import make_targets
 from tfnoise.data.labelling import make_hierarchy, make_labels
-from tfnoise.errors import UserError
 from tfnoise.models.loading import Model, load_model
-from tfnoise.probe_settings import AttackSettings, AuditSettings, SimilaritySettings
 from tfnoise.probes.attacks.evaluation import attack
 from tfnoise.probes.audit.auditing import audit
 from tfnoise.probes.prediction import predict
 from tfnoise.probes.similarity.comparison import cca
-from tfnoise.settings import (
-    DataSettings,
-    HierarchySettings,
-    LabelSettings,
-    ModelSettings,
-    PredictSettings,
-    SubsetSettings,
-    TargetSettings,
-    TrainSettings,
-    TransferSettings,
-)
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.data import DataSettings, HierarchySettings, LabelSettings, SubsetSettings, TargetSettings
+from tfnoise.settings.probes import AttackSettings, AuditSettings, ModelSettings, PredictSettings, SimilaritySettings
+from tfnoise.settings.studies import ReportSettings, StudySettings
+from tfnoise.settings.training import TrainSettings, TransferSettings
 from tfnoise.studies.report import report
 from tfnoise.studies.running import study
-from tfnoise.study_settings import ReportSettings, StudySettings
 from tfnoise.training.run import train
 from tfnoise.training.transfer import transfer
 

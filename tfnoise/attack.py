@@ -1,7 +1,7 @@
 """Measure a classifier's accuracy under adversarial attack."""
 
-from tfnoise.command import Command, Result, share
-from tfnoise.probe_settings import AttackSettings
+from tfnoise.cli.command import Command, Result, share
+from tfnoise.settings.probes import AttackSettings
 
 _COLUMNS = {
     "accuracy": "accuracy",

@@ -2,9 +2,9 @@
 
 import shlex
 
-from tfnoise.command import Command, Result, share
-from tfnoise.errors import listed
-from tfnoise.probe_settings import AuditSettings
+from tfnoise.cli.command import Command, Result, share
+from tfnoise.runtime.errors import listed
+from tfnoise.settings.probes import AuditSettings
 
 _ANNOTATORS_SHOWN = 5
 

@@ -2,8 +2,8 @@
 
 import itertools
 
-from tfnoise.command import Command, Result
-from tfnoise.probe_settings import SimilaritySettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.probes import SimilaritySettings
 
 
 def describe(result: Result) -> str:

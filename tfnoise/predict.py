@@ -1,8 +1,8 @@
 """Classify image files, or score a model on a dataset."""
 
-from tfnoise.command import Command, Result
-from tfnoise.settings import PredictSettings
-from tfnoise.tables import format_table
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.probes import PredictSettings
+from tfnoise.storage.tables import format_table
 
 
 def describe(result: Result) -> str:

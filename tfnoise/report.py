@@ -1,7 +1,7 @@
 """Make one table and one self-contained page from a study or any runs."""
 
-from tfnoise.command import Command, Result
-from tfnoise.study_settings import ReportSettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.studies import ReportSettings
 
 
 def describe(result: Result) -> str:

@@ -4,9 +4,9 @@ import dataclasses
 import shlex
 from collections.abc import Sequence
 
-from tfnoise.command import Command, Result, with_flag_files
-from tfnoise.settings import TrainSettings
-from tfnoise.study_settings import StudySettings
+from tfnoise.cli.command import Command, Result, with_flag_files
+from tfnoise.settings.studies import StudySettings
+from tfnoise.settings.training import TrainSettings
 
 _TRAIN_FLAGS = {field.name for field in dataclasses.fields(TrainSettings)} - {"data_dir"}
 

@@ -2,8 +2,8 @@
 
 import shlex
 
-from tfnoise.command import Command, Result
-from tfnoise.settings import TrainSettings
+from tfnoise.cli.command import Command, Result
+from tfnoise.settings.training import TrainSettings
 
 
 def describe_run(result: Result) -> str:

@@ -1,7 +1,7 @@
 """Train a classifier for new classes from a run or from ImageNet weights."""
 
-from tfnoise.command import Command
-from tfnoise.settings import TransferSettings
+from tfnoise.cli.command import Command
+from tfnoise.settings.training import TransferSettings
 from tfnoise.train import describe_run
 
 COMMAND = Command("transfer", __doc__, TransferSettings, "tfnoise.training.transfer:transfer", describe_run)

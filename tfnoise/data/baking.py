@@ -17,10 +17,10 @@ from tfnoise.data.records import ShardWriter
 from tfnoise.data.sources import Located
 from tfnoise.data.sources.entries import Entry, Source
 from tfnoise.data.splitting import Census, with_splits
-from tfnoise.errors import UserError, listed
-from tfnoise.progress import bar, say
-from tfnoise.settings import SMALLEST_IMAGE
-from tfnoise.storage import checksum, fingerprint, staged, write_json
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.runtime.progress import bar, say
+from tfnoise.settings.base import SMALLEST_IMAGE
+from tfnoise.storage.files import checksum, fingerprint, staged, write_json
 
 LABELS_FOLDER = "labels"
 _SIZE_SAMPLE = 256

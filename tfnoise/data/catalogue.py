@@ -10,10 +10,10 @@ from tfnoise.data.baking import BakeOptions, bake
 from tfnoise.data.dataset import MANIFEST, Dataset
 from tfnoise.data.sources import EMBEDDED, Located, embedded, is_present, locate
 from tfnoise.data.subsets import SUBSET_MARK, locate_subset, subset_location
-from tfnoise.errors import UserError, listed
-from tfnoise.progress import say
-from tfnoise.settings import DataSettings, SubsetSettings
-from tfnoise.storage import fingerprint, locked, slug, write_json
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.runtime.progress import say
+from tfnoise.settings.data import DataSettings, SubsetSettings
+from tfnoise.storage.files import fingerprint, locked, slug, write_json
 
 
 def bake_images(settings: DataSettings) -> dict[str, Any]:

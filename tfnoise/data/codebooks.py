@@ -10,14 +10,15 @@ import numpy as np
 from tfnoise.data.dataset import Examples
 from tfnoise.data.records import read_records, write_records
 from tfnoise.data.selection import Selection, select
-from tfnoise.errors import UserError, listed
 from tfnoise.labels import codebooks, speech
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.noise_models import class_distances, read_array
 from tfnoise.labels.targets import GREY, HIERARCHY_TARGET, IMAGE_TARGETS, SPEECH_TARGETS, Target
-from tfnoise.progress import bar
-from tfnoise.settings import CodebookSettings, TargetSettings, absolute
-from tfnoise.storage import checksum, fingerprint, locked, slug, staged
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.runtime.progress import bar
+from tfnoise.settings.base import absolute
+from tfnoise.settings.data import CodebookSettings, TargetSettings
+from tfnoise.storage.files import checksum, fingerprint, locked, slug, staged
 
 _IMAGES_AT_ONCE = 256
 _FLAT_GREY = 128

@@ -14,8 +14,8 @@ from PIL import Image
 
 from tfnoise.data.images import ResizeRule
 from tfnoise.data.records import INDEX_COLUMNS
-from tfnoise.errors import UserError, listed
-from tfnoise.storage import checksum, read_json
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.storage.files import checksum, read_json
 
 MANIFEST = "manifest.json"
 SPLITS = ("train", "test")

@@ -9,10 +9,10 @@ import numpy as np
 from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import DROPPED, LabelSet, load_label_set, path_of
 from tfnoise.data.sources.image_tables import LABEL_HEADINGS, PATH_HEADINGS
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.names import ClassIndex, composed
-from tfnoise.storage import checksum, fingerprint, slug
-from tfnoise.tables import Table, read_table
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.storage.files import checksum, fingerprint, slug
+from tfnoise.storage.tables import Table, read_table
 
 DROP = "drop"
 _INTEGER = re.compile(r"(\d+)(\.0*)?", re.ASCII)

@@ -10,8 +10,8 @@ import numpy as np
 from tfnoise.data.baking import LABELS_FOLDER
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.records import read_records, write_records
-from tfnoise.errors import UserError, listed
-from tfnoise.storage import checksum, locked
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.storage.files import checksum, locked
 
 DROPPED = -1
 _ROWS_PER_RECORD = 65_536

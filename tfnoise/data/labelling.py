@@ -7,15 +7,16 @@ from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_import import DROP, import_labels
 from tfnoise.data.label_sets import DROPPED, LabelSet, check_current, load_label_set, open_stored, save_label_set
-from tfnoise.errors import UserError
 from tfnoise.labels.hierarchies import built_in_wordnet
 from tfnoise.labels.noise import accuracy_cap, corrupt, count_pairs
 from tfnoise.labels.noise_models import NoiseModel, noise_model
 from tfnoise.labels.wordnet import wordnet_hierarchy
-from tfnoise.progress import say
-from tfnoise.settings import HierarchySettings, LabelSettings, NoiseSettings, absolute, idle_noise_flags
-from tfnoise.storage import checksum, slug
-from tfnoise.tables import write_table
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.data import HierarchySettings, LabelSettings, NoiseSettings, idle_noise_flags
+from tfnoise.storage.files import checksum, slug
+from tfnoise.storage.tables import write_table
 
 
 def make_labels(settings: LabelSettings) -> dict[str, Any]:

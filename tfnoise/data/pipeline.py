@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import joblib
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.data.augmentation import Augmentation
 from tfnoise.data.dataset import Examples
+from tfnoise.runtime.backend import tf
 
 _ORDER, _CROPS, _FLIPS = range(3)  # independent streams of one seed
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tfnoise.data.encoding import Encoded
-from tfnoise.errors import UserError
-from tfnoise.storage import from_json, staged, to_json
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.files import from_json, staged, to_json
 
 Features = Mapping[str, Sequence[bytes] | Sequence[int] | Sequence[float]]
 
@@ -24,7 +24,7 @@ _FRAME_BEFORE, _FRAME_AFTER = 12, 4  # TFRecord puts a length and its CRC before
 @functools.cache
 def _tf() -> Any:
     """Imported on first use: reading images goes by the index, and need not wait for TensorFlow."""
-    from tfnoise.backend import tf
+    from tfnoise.runtime.backend import tf
 
     return tf
 

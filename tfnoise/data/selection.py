@@ -9,10 +9,10 @@ from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.label_sets import LabelSet
 from tfnoise.data.labelling import open_label_set
-from tfnoise.errors import UserError
 from tfnoise.labels.draws import stratified_share, uniform_by_key
-from tfnoise.settings import CodebookSettings
-from tfnoise.storage import fingerprint
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.data import CodebookSettings
+from tfnoise.storage.files import fingerprint
 
 
 @dataclass(frozen=True)

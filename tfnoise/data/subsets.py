@@ -10,13 +10,14 @@ import numpy as np
 from tfnoise.data.sources import Located, located
 from tfnoise.data.sources.entries import Entry, Source, listed_source
 from tfnoise.data.sources.folders import read_class_folders
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.hierarchies import WNID, imagenet_names
 from tfnoise.labels.wordnet import load_wordnet, synset_of_id, with_ancestors
-from tfnoise.settings import SubsetSettings, absolute
-from tfnoise.storage import fingerprint
-from tfnoise.tables import read_text
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.settings.base import absolute
+from tfnoise.settings.data import SubsetSettings
+from tfnoise.storage.files import fingerprint
+from tfnoise.storage.tables import read_text
 
 # A subset's location, `subset:KIND|SEED|EXCLUDED|FOLDER`, says all that is needed to bake it again.
 SUBSET_MARK = "subset:"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.names import ClassIndex, composed
-from tfnoise.settings import absolute
-from tfnoise.tables import read_table, write_table
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.settings.base import absolute
+from tfnoise.storage.tables import read_table, write_table
 
 BUILT_IN = Path(__file__).parents[1] / "assets" / "hierarchies"
 WNID = re.compile(r"n\d{8}(?!\d)")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfnoise.errors import UserError
 from tfnoise.labels.draws import uniform_by_key
+from tfnoise.runtime.errors import UserError
 
 MAX_CLASSES = 12_000  # the matrix is then about 1 GB
 _CLASSES_PER_CLUSTER = 20

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tfnoise.errors import UserError
 from tfnoise.labels import noise
 from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
 from tfnoise.labels.names import ClassIndex
 from tfnoise.labels.wordnet import wordnet_hierarchy
-from tfnoise.progress import say
-from tfnoise.settings import NoiseSettings, absolute
-from tfnoise.tables import read_rows
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.data import NoiseSettings
+from tfnoise.storage.tables import read_rows
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.hierarchies import readable
 from tfnoise.labels.names import ClassIndex
-from tfnoise.storage import slug
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.storage.files import slug
 
 RATE, BANDS, FRAMES = 22_050, 64, 64
 _TOP_HERTZ, _HOP, _WINDOW, _FLOOR_DB = 8000, 256, 1024, -80

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.hierarchies import WNID, Hierarchy, Sense
 from tfnoise.labels.names import ClassIndex
-from tfnoise.start_up import lean_loading
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.runtime.start_up import lean_loading
 
 Synset = Any  # NLTK has no type annotations
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.backend import keras, tf
 from tfnoise.data.images import ResizeRule
-from tfnoise.errors import UserError, listed
 from tfnoise.models.backbones import NETWORKS
 from tfnoise.models.heads import Head, OneHotHead, TensorHead
 from tfnoise.models.layers import Layer
+from tfnoise.runtime.backend import keras, tf
+from tfnoise.runtime.errors import UserError, listed
 
 _CODEBOOK = "head.codebook"
 

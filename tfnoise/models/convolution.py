@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.processor import HAS_NARROW_VECTORS
+from tfnoise.runtime.backend import tf
 
 T = TypeVar("T")
 

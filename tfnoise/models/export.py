@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from tfnoise.backend import tf
 from tfnoise.models.classifier import Classifier
-from tfnoise.storage import staged, write_json
+from tfnoise.runtime.backend import tf
+from tfnoise.storage.files import staged, write_json
 
 DESCRIPTION = Path("assets.extra") / "tfnoise.json"
 

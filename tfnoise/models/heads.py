@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfnoise.backend import keras, tf
 from tfnoise.models.convolution import never_alone, upsample_in_phases
 from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, fan_in_uniform, like
+from tfnoise.runtime.backend import keras, tf
 
 _LEAK = 0.01
 

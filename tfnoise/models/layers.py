@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfnoise.backend import keras, tf
 from tfnoise.models.convolution import convolve, on_cpu, weight_work
+from tfnoise.runtime.backend import keras, tf
 
 Random = np.random.Generator
 _EPSILON = 1e-5

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise import run_files
-from tfnoise.backend import keras, tf
 from tfnoise.data.images import ResizeRule
-from tfnoise.errors import UserError
 from tfnoise.models import export, pretrained, runs
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.progress import say
-from tfnoise.settings import ModelSettings, absolute
-from tfnoise.storage import read_json
-from tfnoise.tables import read_text
+from tfnoise.runtime.backend import keras, tf
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.probes import ModelSettings
+from tfnoise.storage import run_files
+from tfnoise.storage.files import read_json
+from tfnoise.storage.tables import read_text
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 

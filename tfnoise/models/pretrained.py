@@ -7,9 +7,9 @@ import numpy as np
 import safetensors.numpy
 
 from tfnoise.data.images import ResizeRule
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.hierarchies import imagenet_names
 from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.runtime.errors import UserError, listed
 
 PREFIX = "hf:"
 WEIGHTS, CONFIG = "model.safetensors", "config.json"

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from tfnoise.backend import keras, tf
-from tfnoise.errors import UserError
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.run_files import DESCRIPTION, FLAGS, WEIGHTS
-from tfnoise.storage import from_json, read_json, staged, to_json
+from tfnoise.runtime.backend import keras, tf
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.files import from_json, read_json, staged, to_json
+from tfnoise.storage.run_files import DESCRIPTION, FLAGS, WEIGHTS
 
 
 def write_weights(path: Path, variables: Mapping[str, keras.Variable | tf.Variable], about: dict[str, Any]) -> None:

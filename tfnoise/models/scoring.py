@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.convolution import fixed_weights
-from tfnoise.progress import bar
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.progress import bar
 
 T = TypeVar("T")
 _PIXELS_PER_BATCH = 128 * 32 * 32  # about what keeps a layer's maps in the CPU's cache

@@ -7,12 +7,12 @@ import numpy as np
 
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import MANIFEST, Dataset
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.hierarchies import readable
 from tfnoise.labels.names import ClassIndex
 from tfnoise.models.loading import Model
-from tfnoise.progress import say
-from tfnoise.settings import DataSettings
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.runtime.progress import say
+from tfnoise.settings.data import DataSettings
 
 
 def dataset_for(model: Model, settings: DataSettings) -> Dataset:

@@ -7,11 +7,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from tfnoise import run_files
-from tfnoise.backend import tf
 from tfnoise.reporting import figures
-from tfnoise.settings import Settings, absolute
-from tfnoise.storage import fingerprint, slug, write_json
+from tfnoise.runtime.backend import tf
+from tfnoise.settings.base import Settings, absolute
+from tfnoise.storage import run_files
+from tfnoise.storage.files import fingerprint, slug, write_json
 
 
 def probe_folder(out_dir: str | None, subject: Path, name: str, settings: Settings) -> Path:

@@ -10,14 +10,14 @@ import numpy as np
 from tfnoise.data.images import BadImage, ResizeRule, open_image, view
 from tfnoise.data.label_sets import open_stored
 from tfnoise.data.sources.folders import find_images
-from tfnoise.errors import UserError
 from tfnoise.labels.confidence import softmax
 from tfnoise.labels.hierarchies import readable
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import FixedScorer
 from tfnoise.models.subjects import dataset_for, match_classes
-from tfnoise.progress import bar, say
-from tfnoise.settings import PredictSettings
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import bar, say
+from tfnoise.settings.probes import PredictSettings
 
 
 def predict(settings: PredictSettings) -> dict[str, Any]:

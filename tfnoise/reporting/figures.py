@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from tfnoise.labels.hierarchies import readable
-from tfnoise.storage import staged
+from tfnoise.storage.files import staged
 
 _MOST_NAMED, _MOST_ON_A_SHEET, _LONGEST_NAME = 40, 100, 18
 

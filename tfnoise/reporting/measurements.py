@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfnoise.reporting.intervals import t_interval
-from tfnoise.tables import write_table
+from tfnoise.storage.tables import write_table
 
 Condition = tuple[tuple[str, Any], ...]  # settings and their values, but for the seed
 BySeed = Mapping[int, float]

@@ -8,7 +8,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from tfnoise.reporting import figures
-from tfnoise.storage import staged
+from tfnoise.storage.files import staged
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfnoise", "assets/pages"), autoescape=True, undefined=jinja2.StrictUndefined

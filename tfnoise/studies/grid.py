@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfnoise import attack, cca, transfer
-from tfnoise.command import Command, flag_type
-from tfnoise.errors import UserError, choose
-from tfnoise.settings import TrainSettings, comma_list, idle_noise_flags
-from tfnoise.study_settings import StudySettings
+from tfnoise.cli.command import Command
+from tfnoise.runtime.errors import UserError, choose
+from tfnoise.settings.base import comma_list, flag_type
+from tfnoise.settings.data import idle_noise_flags
+from tfnoise.settings.studies import StudySettings
+from tfnoise.settings.training import TrainSettings
 
 MOST_RUNS = 10_000
 PROBES: dict[str, Command[Any]] = {"attack": attack.COMMAND, "cca": cca.COMMAND, "transfer": transfer.COMMAND}

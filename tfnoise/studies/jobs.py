@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfnoise import run_files
-from tfnoise.command import as_flags
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import path_of
-from tfnoise.settings import DataSettings, Settings, TrainSettings, absolute
-from tfnoise.storage import checksum, fingerprint, slug
+from tfnoise.settings.base import Settings, absolute, as_flags
+from tfnoise.settings.data import DataSettings
+from tfnoise.settings.training import TrainSettings
+from tfnoise.storage import run_files
+from tfnoise.storage.files import checksum, fingerprint, slug
 from tfnoise.studies.grid import PROBES, Cell, Probe
 
 _FILE_FLAGS = ("hierarchy", "matrix", "target", "speech_dir", "perturbation")

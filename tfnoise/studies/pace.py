@@ -17,7 +17,8 @@ from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.pipeline import Batches
 from tfnoise.labels.targets import IMAGE_TARGETS
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.settings import DataSettings, TrainSettings
+from tfnoise.settings.data import DataSettings
+from tfnoise.settings.training import TrainSettings
 from tfnoise.train import COMMAND
 from tfnoise.training.course import blueprint_for
 from tfnoise.training.devices import choose_devices

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from tfnoise import run_files
-from tfnoise.errors import UserError
-from tfnoise.progress import say
 from tfnoise.reporting.measurements import write_measurements
 from tfnoise.reporting.pages import write_page
 from tfnoise.reporting.study_page import sections, shared_settings
-from tfnoise.settings import absolute
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.studies import ReportSettings
+from tfnoise.storage import run_files
 from tfnoise.studies.results import Runs, find_runs, measurements
-from tfnoise.study_settings import ReportSettings
 
 
 def report(settings: ReportSettings) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfnoise import run_files
-from tfnoise.errors import UserError
 from tfnoise.reporting.measurements import Measurement
-from tfnoise.storage import read_json
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage import run_files
+from tfnoise.storage.files import read_json
 from tfnoise.studies.grid import PROBES
 
 STUDY = "study.json"

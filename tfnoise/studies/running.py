@@ -6,15 +6,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tfnoise.progress import duration, say
-from tfnoise.settings import absolute
-from tfnoise.storage import locked, write_json
+from tfnoise.runtime.progress import duration, say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.studies import StudySettings
+from tfnoise.storage.files import locked, write_json
 from tfnoise.studies.grid import expand
 from tfnoise.studies.jobs import Job, Planner
 from tfnoise.studies.report import write_report
 from tfnoise.studies.results import STUDY, read_study
 from tfnoise.studies.workers import do_jobs
-from tfnoise.study_settings import StudySettings
 
 
 def study(settings: StudySettings) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from tfnoise.progress import say
-from tfnoise.storage import locked
+from tfnoise.runtime.progress import say
+from tfnoise.storage.files import locked
 from tfnoise.studies.jobs import Job
 
 _LOG = "log.txt"

@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from tensorboard.plugins.hparams import api as hparams
 
-from tfnoise.backend import tf
 from tfnoise.data.selection import Selection
 from tfnoise.labels.noise import count_pairs
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.scoring import Scorer
 from tfnoise.reporting import figures
+from tfnoise.runtime.backend import tf
 
 _TENSORS_SHOWN = 8
 _MOST_CLASSES_DRAWN = 2000

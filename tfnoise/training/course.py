@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tfnoise.backend import tf
 from tfnoise.data.codebooks import open_codebook
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.pipeline import Batches
@@ -15,8 +14,9 @@ from tfnoise.models.backbones import NETWORKS
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.scoring import Scorer
-from tfnoise.progress import bar
-from tfnoise.settings import RunSettings, TrainSettings
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.progress import bar
+from tfnoise.settings.training import RunSettings, TrainSettings
 from tfnoise.training.devices import Devices
 from tfnoise.training.evaluation import settle
 from tfnoise.training.recipes import Plan, Recipe, make_plan, recipe_for

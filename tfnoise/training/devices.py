@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.data.pipeline import Batches
-from tfnoise.errors import UserError
 from tfnoise.models.processor import HAS_BFLOAT16
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
 from tfnoise.data.pipeline import Batches
 from tfnoise.data.selection import Selection
@@ -14,7 +13,8 @@ from tfnoise.labels.confidence import fit_scale, softmax
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.layers import training_pass
 from tfnoise.models.scoring import Scorer
-from tfnoise.progress import bar
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.progress import bar
 from tfnoise.training.devices import Devices
 
 _SETTLING_IMAGES = 2048

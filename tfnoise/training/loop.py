@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tfnoise.data.pipeline import Batches
-from tfnoise.errors import UserError
-from tfnoise.progress import bar, duration, say
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import bar, duration, say
 from tfnoise.training.board import Board
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from tfnoise.backend import tf
+from tfnoise.runtime.backend import tf
 
 
 class Rule(Protocol):

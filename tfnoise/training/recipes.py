@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfnoise.data.augmentation import Augmentation
-from tfnoise.errors import UserError
 from tfnoise.models.backbones import NETWORKS, Network
-from tfnoise.settings import RunSettings
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.training import RunSettings
 from tfnoise.training.optimizers import SGD, Adam, Muon, Rule
 
 _PASS_BYTES = 5e9

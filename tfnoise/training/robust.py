@@ -2,7 +2,7 @@
 
 import math
 
-from tfnoise.backend import tf
+from tfnoise.runtime.backend import tf
 
 _START, _FULL = 0.03, 0.15  # shares of the run; before them the network has no opinion
 _SURE_SHARE = 4  # one in this many

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise import run_files
-from tfnoise.backend import tf
 from tfnoise.data.selection import select
-from tfnoise.errors import UserError
 from tfnoise.labels.confidence import calibration_error
 from tfnoise.models import runs
 from tfnoise.models.export import export
-from tfnoise.progress import say
-from tfnoise.settings import IMAGENET_WEIGHTS, TrainSettings
-from tfnoise.storage import locked, write_json
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import IMAGENET_WEIGHTS
+from tfnoise.settings.training import TrainSettings
+from tfnoise.storage import run_files
+from tfnoise.storage.files import locked, write_json
 from tfnoise.training.board import Board
 from tfnoise.training.course import Course
 from tfnoise.training.devices import Devices, choose_devices

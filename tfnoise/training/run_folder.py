@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfnoise import __version__, run_files
-from tfnoise.command import as_flags
-from tfnoise.errors import UserError
+from tfnoise import __version__
 from tfnoise.models import runs
 from tfnoise.models.classifier import assign_weights
-from tfnoise.progress import say
-from tfnoise.settings import absolute
-from tfnoise.storage import fingerprint, read_json, slug, staged, write_json
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import absolute, as_flags
+from tfnoise.storage import run_files
+from tfnoise.storage.files import fingerprint, read_json, slug, staged, write_json
 from tfnoise.training.course import Course
 from tfnoise.training.step import Stepper
 

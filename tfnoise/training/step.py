@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from tfnoise.backend import keras, tf
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.layers import training_pass
+from tfnoise.runtime.backend import keras, tf
 from tfnoise.training import robust
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan

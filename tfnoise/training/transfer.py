@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfnoise.backend import keras
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.pipeline import Batches, FeatureBatches
 from tfnoise.data.selection import Selection, held_out, select
@@ -19,10 +18,12 @@ from tfnoise.models.heads import OneHotHead
 from tfnoise.models.loading import load_model
 from tfnoise.models.scoring import FeatureScorer, Scorer
 from tfnoise.models.subjects import dataset_for
-from tfnoise.progress import say
-from tfnoise.run_files import TRIALS
-from tfnoise.settings import ModelSettings, TransferSettings
-from tfnoise.storage import read_json, write_json
+from tfnoise.runtime.backend import keras
+from tfnoise.runtime.progress import say
+from tfnoise.settings.probes import ModelSettings
+from tfnoise.settings.training import TransferSettings
+from tfnoise.storage.files import read_json, write_json
+from tfnoise.storage.run_files import TRIALS
 from tfnoise.training.course import Course
 from tfnoise.training.devices import Devices, choose_devices
 from tfnoise.training.recipes import TRANSFER_RECIPES, Plan

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.layers import Random, training_pass
+from tfnoise.runtime.backend import tf
 from tfnoise.training.optimizers import Adam, Muon, Rule
 
 _RATE, _LATENT_NOISE, _MOST_STEPS = 0.12, 0.1, 1000

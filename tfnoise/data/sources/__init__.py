@@ -11,9 +11,9 @@ from tfnoise.data.sources.cifar import read_cifar
 from tfnoise.data.sources.entries import Source
 from tfnoise.data.sources.folders import innermost, read_class_folders
 from tfnoise.data.sources.imagenet import read_ilsvrc, read_tiny_imagenet
-from tfnoise.errors import UserError
-from tfnoise.settings import absolute
-from tfnoise.storage import checksum, slug
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.base import absolute
+from tfnoise.storage.files import checksum, slug
 
 EMBEDDED = f"embedded:{embedded.NAME}"
 # Each gives None for a folder that is not its kind; what is left is read as class folders.

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
-from tfnoise.errors import UserError
-from tfnoise.progress import bar
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import bar
 
 EXTENSIONS = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 MAX_FILES = 2_000_000

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfnoise.data.sources.entries import Entry, Source
-from tfnoise.errors import UserError
-from tfnoise.tables import read_text
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.tables import read_text
 
 _PIXEL_BYTES = 3 * 32 * 32
 

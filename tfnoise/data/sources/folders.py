@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tfnoise.data.images import EXTENSIONS
 from tfnoise.data.sources.entries import Entry, Source, listed_source
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.names import ClassIndex, composed
+from tfnoise.runtime.errors import UserError, listed
 
 _SPLIT_NAME = re.compile(
     r"(seg_)?((?P<train>train(ing)?)|(?P<val>val(id(ation)?)?|dev|eval)|(?P<test>test(ing)?))([ _-]?(set|data|images))?"

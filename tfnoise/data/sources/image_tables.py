@@ -6,9 +6,9 @@ from pathlib import Path, PureWindowsPath
 
 from tfnoise.data.sources.entries import Source
 from tfnoise.data.sources.folders import Listed, children, find_images, from_listing, image_id, split_named
-from tfnoise.errors import UserError, listed
 from tfnoise.labels.names import composed, folded
-from tfnoise.tables import MissingHeader, Table, read_table
+from tfnoise.runtime.errors import UserError, listed
+from tfnoise.storage.tables import MissingHeader, Table, read_table
 
 PATH_HEADINGS = ("path", "filepath", "image_path", "filename", "file", "image", "image_name")
 LABEL_HEADINGS = ("label", "class", "category", "class_name", "labels")

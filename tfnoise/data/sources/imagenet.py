@@ -7,8 +7,8 @@ from typing import IO
 
 from tfnoise.data.sources.entries import Entry, FileRange, Source
 from tfnoise.data.sources.folders import Listed, find_images, from_listing
-from tfnoise.errors import UserError
-from tfnoise.tables import read_table, read_text
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.tables import read_table, read_text
 
 _TRAIN_TAR, _VAL_TAR = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"
 _DEVKIT = "ILSVRC2012_devkit_t12"

@@ -9,14 +9,14 @@ from typing import Any
 from unittest import mock
 
 from tfnoise.data.sources.entries import Entry, Source
-from tfnoise.errors import UserError, choose
+from tfnoise.runtime.errors import UserError, choose
 
 PREFIX = "tfds:"
 _TIMEOUT_SECONDS = (5, 15)  # to connect, and for any silence after that
 
 
 def read_tfds(name: str) -> Source:
-    from tfnoise.backend import tf  # noqa: I001 - first, so that TFDS finds it loaded quietly
+    from tfnoise.runtime.backend import tf  # noqa: I001 - first, so that TFDS finds it loaded quietly
     import tensorflow_datasets as tfds
 
     with _impatient():

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.convolution import never_alone
 from tfnoise.models.layers import Layer
+from tfnoise.runtime.backend import tf
 
 
 class Backbone(Layer):

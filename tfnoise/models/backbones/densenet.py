@@ -1,8 +1,8 @@
 """DenseNet-121 (Huang et al. 2017), as in torchvision."""
 
-from tfnoise.backend import tf
 from tfnoise.models.backbones.base import Backbone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, conv_norm, global_mean, he_normal, stem_pool
+from tfnoise.runtime.backend import tf
 
 _DEPTHS, _GROWTH, _BOTTLENECK = (6, 12, 24, 16), 32, 128
 

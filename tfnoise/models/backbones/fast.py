@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.backbones.base import Backbone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, fan_in_uniform, halve, like
+from tfnoise.runtime.backend import tf
 
 WIDTHS, WIDER = (32, 128, 192), (64, 256, 256)
 _PATCH = 2

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from tfnoise.backend import tf
 from tfnoise.models.backbones.base import Backbone
 from tfnoise.models.layers import Chain, Conv, Layer, Random, conv_norm, global_mean, stem_pool
+from tfnoise.runtime.backend import tf
 
 _Shapes = list[tuple[int, int, int]]  # kernel size, filters and stride of each convolution in a residual branch
 

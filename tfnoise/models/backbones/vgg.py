@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.backbones.base import Backbone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Dense, Dropout, Layer, Random, global_mean, halve, he_normal
+from tfnoise.runtime.backend import tf
 
 _STAGES = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # filters, convolutions
 _POOLED_SIDE, _DENSE_WIDTH = 7, 4096

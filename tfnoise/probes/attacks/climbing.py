@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.loading import Model
 from tfnoise.models.scoring import batch_size_for
 from tfnoise.probes.attacks.goals import Found, Objective, Victims, finite, lead, objective
 from tfnoise.probes.attacks.norms import Norm
+from tfnoise.runtime.backend import tf
 
 _INERTIA, _LEAST_RISING = 0.25, 0.75  # APGD's 1 - α and ρ
 

@@ -11,28 +11,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfnoise import run_files
-from tfnoise.backend import tf
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.label_sets import open_stored
-from tfnoise.errors import UserError
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.noise_models import read_array
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import batch_size_for, pixel_batches
 from tfnoise.models.subjects import dataset_for, match_classes
-from tfnoise.probe_settings import AttackSettings
 from tfnoise.probes.attacks import generator
 from tfnoise.probes.attacks.goals import NO_AIM, Victims
 from tfnoise.probes.attacks.methods import Attacker
 from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.probes.outputs import probe_folder, record
-from tfnoise.progress import bar, say
 from tfnoise.reporting import probe_figures
 from tfnoise.reporting.intervals import wilson
-from tfnoise.settings import ModelSettings, absolute
-from tfnoise.storage import staged
-from tfnoise.tables import write_table
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import bar, say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.probes import AttackSettings, ModelSettings
+from tfnoise.storage import run_files
+from tfnoise.storage.files import staged
+from tfnoise.storage.tables import write_table
 
 PERTURBATION = "perturbation.npy"
 _BATCHES_AT_ONCE = 8  # the survivors of several batches fill one again

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
 from tfnoise.models.convolution import fixed_weights, never_alone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, training_pass
 from tfnoise.models.loading import Model
 from tfnoise.models.scoring import FixedScorer
 from tfnoise.probes.attacks.goals import finite
-from tfnoise.progress import bar
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.progress import bar
 from tfnoise.training.optimizers import Adam
 
 STEPS = 1000  # ten epochs

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.loading import Model
+from tfnoise.runtime.backend import tf
 from tfnoise.training.recipes import RECIPES
 
 NO_AIM = -1

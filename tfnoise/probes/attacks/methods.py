@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tfnoise.models.loading import Model
-from tfnoise.probe_settings import AttackSettings
 from tfnoise.probes.attacks.climbing import Climb, Climber
 from tfnoise.probes.attacks.goals import Found, Victims
 from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.probes.attacks.square import Searcher
+from tfnoise.settings.probes import AttackSettings
 
 _MOST_RIVALS = 9
 _CHECKING_QUERIES, _FULL_QUERIES = 200, 5000

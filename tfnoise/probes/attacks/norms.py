@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from tfnoise.backend import tf
+from tfnoise.runtime.backend import tf
 
 _AXES = [1, 2, 3]
 _ROUNDING = 2.0**-24  # the most that float32 moves a pixel; a ball is shrunk by this so that results stay inside

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfnoise.backend import tf
 from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.loading import Model
 from tfnoise.models.scoring import batch_size_for
 from tfnoise.probes.attacks.goals import Found, Victims, lead
 from tfnoise.probes.attacks.norms import NORMS
+from tfnoise.runtime.backend import tf
 
 _FIRST_AREA = 0.8
 _HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000]) / 10_000  # of the area, by share of the queries

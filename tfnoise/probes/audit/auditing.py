@@ -9,16 +9,17 @@ import numpy as np
 from tfnoise.data.dataset import Examples
 from tfnoise.data.label_import import DROP
 from tfnoise.data.selection import Selection, select
-from tfnoise.errors import UserError
 from tfnoise.labels.estimation import Estimate, estimate_noise
-from tfnoise.probe_settings import AuditSettings
 from tfnoise.probes.audit.judges import opinions
 from tfnoise.probes.audit.review import write_review
-from tfnoise.progress import say
 from tfnoise.reporting.intervals import wilson
-from tfnoise.settings import CodebookSettings, absolute
-from tfnoise.storage import checksum, locked, read_json, slug, write_json
-from tfnoise.tables import write_table
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.data import CodebookSettings
+from tfnoise.settings.probes import AuditSettings
+from tfnoise.storage.files import checksum, locked, read_json, slug, write_json
+from tfnoise.storage.tables import write_table
 
 ISSUES, REPORT, RESULT = "issues.csv", "report.html", "audit.json"
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise import run_files
 from tfnoise.data.dataset import MANIFEST, Dataset
 from tfnoise.data.selection import Selection, first_copies
-from tfnoise.errors import UserError
 from tfnoise.labels.confidence import Consensus, consensus_of
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.ridge import fit_ridge
@@ -18,10 +16,13 @@ from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import FixedScorer
-from tfnoise.probe_settings import AuditSettings
-from tfnoise.progress import say
-from tfnoise.settings import IMAGENET_WEIGHTS, ModelSettings, TrainSettings
-from tfnoise.storage import read_json
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import IMAGENET_WEIGHTS
+from tfnoise.settings.probes import AuditSettings, ModelSettings
+from tfnoise.settings.training import TrainSettings
+from tfnoise.storage import run_files
+from tfnoise.storage.files import read_json
 from tfnoise.training.course import Course
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import RECIPES

@@ -14,7 +14,7 @@ from tfnoise.labels.estimation import Estimate
 from tfnoise.labels.hierarchies import readable
 from tfnoise.reporting import figures
 from tfnoise.reporting.pages import image_address, write_page
-from tfnoise.storage import fingerprint
+from tfnoise.storage.files import fingerprint
 
 MOST_SHOWN = 2000
 _SHOWN_PAST_THE_FLAGGED, _PAIRS_SHOWN, _PHOTO_SIDE = 60, 10, 176

@@ -10,9 +10,7 @@ import numpy as np
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
-from tfnoise.backend import tf
 from tfnoise.data.dataset import Examples
-from tfnoise.errors import UserError, choose
 from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
 from tfnoise.labels.noise_models import read_array
 from tfnoise.models.classifier import Classifier
@@ -21,13 +19,15 @@ from tfnoise.models.heads import TensorHead
 from tfnoise.models.loading import Model, as_model, load_model
 from tfnoise.models.scoring import batch_size_for, one_ahead, pixel_batches
 from tfnoise.models.subjects import dataset_for, match_classes
-from tfnoise.probe_settings import SimilaritySettings
 from tfnoise.probes.outputs import probe_folder, record
 from tfnoise.probes.similarity.geometry import ClassLayout, Geometry
 from tfnoise.probes.similarity.streams import Comparison, Layers, Pair
-from tfnoise.progress import bar, say
 from tfnoise.reporting import probe_figures
-from tfnoise.settings import ModelSettings, absolute
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.errors import UserError, choose
+from tfnoise.runtime.progress import bar, say
+from tfnoise.settings.base import absolute
+from tfnoise.settings.probes import ModelSettings, SimilaritySettings
 from tfnoise.training.evaluation import measure_statistics
 
 SOFTMAX, FEATURES = "softmax", "features"

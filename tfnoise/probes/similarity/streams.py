@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.errors import UserError
 from tfnoise.probes.similarity.metrics import Moments, Overlap
+from tfnoise.runtime.errors import UserError
 
 MOST_NEURONS = 8192  # a covariance is then half a gigabyte
 _ROWS_AT_ONCE = 512  # below this, adding to a covariance costs more than the product does

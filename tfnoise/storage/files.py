@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tfnoise.errors import UserError
-from tfnoise.progress import say
+from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.progress import say
 
 FORMAT_VERSION = 1
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfnoise.errors import UserError
-from tfnoise.storage import staged
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.files import staged
 
 MAX_BYTES = 256 << 20
 _MAX_TITLE_ROWS = 20

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tfnoise.errors import UserError
-from tfnoise.settings import POSITIVE, ModelSettings, NoiseSettings, at_least, comma_list, setting
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, at_least, comma_list, setting
+from tfnoise.settings.data import DataSettings, NoiseSettings
+from tfnoise.settings.probes import ModelSettings
 
 ATTACKS = ("auto", "fgsm", "bim", "pgd", "apgd", "square", "gap")
 NORMS = ("linf", "l2")
@@ -14,6 +16,40 @@ METRICS = ("pwcca", "svcca", "cka")
 _OUT_DIR_HELP = "Folder for the results. Default: under probes/ in the run, or under runs/ for another model."
 _NORM_SPELLINGS = {"inf": "linf", "2": "l2"}
 _GRADIENT_ATTACKS = ("fgsm", "bim", "pgd", "apgd")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(DataSettings):
+    model_dir: str | None = setting(
+        None, f"A run, a SavedModel, a .keras file, or ImageNet weights such as {IMAGENET_WEIGHTS}."
+    )
+    classes: str | None = setting(
+        None,
+        "For a model without class names: the names in output order, with commas, or a file with one on each line.",
+    )
+    input_range: str | None = setting(
+        None, "For a model not made by tfnoise: the pixels that it expects, such as 0,1 or 0,255 or -1,1."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_model()
+
+    def _check_model(self) -> None:
+        if not self.model_dir:
+            raise UserError(f"Give --model_dir: a run, a SavedModel, a .keras file or {IMAGENET_WEIGHTS}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(ModelSettings):
+    paths: tuple[str, ...] = setting((), "Image files or folders. With none, the model is scored on the dataset.")
+    labels: str | None = setting(None, "When scoring a dataset: a stored label set to score against.")
+    split: str = setting("test", "When scoring a dataset: which images.", choices=("test", "train"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.paths and (self.source or self.dataset or self.labels):
+            raise UserError("Give either image files to classify or a dataset to score, not both.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,18 +7,17 @@ import json
 import pkgutil
 import sys
 import textwrap
-import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from absl import flags
 
-from tfnoise import start_up
-from tfnoise.errors import UserError
-from tfnoise.settings import Settings, absolute
-from tfnoise.tables import read_text
+from tfnoise.runtime import start_up
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.base import Settings, absolute, flag_type
+from tfnoise.storage.tables import read_text
 
 S = TypeVar("S", bound=Settings)
 Result = dict[str, Any]
@@ -105,22 +104,6 @@ class Command(Generic[S]):
     def _flags(self) -> list[tuple[dataclasses.Field[Any], type]]:
         """Each setting that is a flag, with its type."""
         return [(field, flag_type(field)) for field in dataclasses.fields(self.settings) if field.name != _POSITIONAL]
-
-
-def flag_type(field: dataclasses.Field[Any]) -> type:
-    """A setting's type less any `| None`."""
-    if typing.get_origin(field.type) is tuple:
-        return tuple
-    return typing.cast(type, (typing.get_args(field.type) or [field.type])[0])
-
-
-def as_flags(values: Mapping[str, Any]) -> list[str]:
-    """The words that give these settings."""
-    return [
-        f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
-        for name, value in values.items()
-        if value is not None
-    ]
 
 
 def share(result: Result, key: str) -> str:

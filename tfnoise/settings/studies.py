@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from tfnoise.errors import UserError
-from tfnoise.settings import Settings, at_least, setting
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.base import Settings, at_least, setting
 
 
 @dataclass(frozen=True, kw_only=True)

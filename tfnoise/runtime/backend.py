@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfnoise.start_up import lean_loading
+from tfnoise.runtime.start_up import lean_loading
 
 __all__ = ["keras", "tf"]
 

@@ -1,0 +1,1 @@
+"""From a command line to settings, and from a result to output."""

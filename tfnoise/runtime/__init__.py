@@ -1,0 +1,1 @@
+"""What every other package needs: errors, messages, and TensorFlow loaded quietly."""

@@ -1,0 +1,132 @@
+"""The settings of datasets, label sets and codebooks."""
+
+from dataclasses import dataclass
+
+from tfnoise.labels.targets import HIERARCHY_TARGET, TARGET_NAMES
+from tfnoise.runtime.errors import UserError, choose
+from tfnoise.settings.base import FRACTION, HELD_OUT, POSITIVE, SHARE, SIDE, Settings, setting
+
+NOISES = ("uniform", "wordnet", "hierarchy", "pair", "matrix")
+NOISE_FLAGS = {  # and the noises that each goes with
+    "noise_rate": ("uniform", "wordnet", "hierarchy", "pair"),
+    "clusters": ("wordnet", "hierarchy"),
+    "hierarchy": ("wordnet", "hierarchy", "pair"),
+    "matrix": ("matrix",),
+}
+
+
+def idle_noise_flags(noise: str | None, target: str = "") -> list[str]:
+    """Those that neither this noise nor this target reads."""
+    targets_own = "hierarchy" if target.lower() == HIERARCHY_TARGET.lower() else None
+    return [name for name, kinds in NOISE_FLAGS.items() if noise not in kinds and name != targets_own]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(Settings):
+    source: str | None = setting(
+        None, "Images to bake: a folder, a zip or tar archive, a CSV file, or tfds:NAME. Default: the embedded set."
+    )
+    dataset: str | None = setting(None, "Name of the baked dataset. Default: named after the source.")
+    image_size: int | None = setting(
+        None,
+        "Side, in pixels, of the square that networks see. Default: the images' own size, at most 224.",
+        limit=SIDE,
+    )
+    test_fraction: float | None = setting(
+        None, "Share of the images kept for testing, if the source has no test split. Default: 0.2.", limit=HELD_OUT
+    )
+    skip_bad: bool = setting(False, "Leave out unreadable image files instead of stopping.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubsetSettings(DataSettings):
+    subset: str | None = setting(None, "Which subset to make.", choices=("imagenet100", "wikiart"))
+    exclude: str | None = setting(None, "For imagenet100: a text file of WordNet ids to leave out, one on each line.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.subset or not self.source:
+            raise UserError("Give --subset=imagenet100 or --subset=wikiart, and the folder of classes as --source.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HierarchySettings(DataSettings):
+    csv: str | None = setting(None, "Where to write the child,parent file. Default: DATASET-hierarchy.csv.")
+    senses: str | None = setting(None, "WordNet senses of your choice, such as crane=crane.n.05,seal=seal.n.09.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseSettings(DataSettings):
+    noise: str | None = setting(None, "Kind of simulated label noise.", choices=NOISES)
+    noise_rate: float | None = setting(None, "Chance that a training label is changed.", limit=FRACTION)
+    clusters: int | None = setting(
+        None, "Number of clusters for wordnet and hierarchy noise. Default: one for every 20 classes.", limit=POSITIVE
+    )
+    hierarchy: str | None = setting(
+        None, "A child,parent CSV file, or cifar100-superclasses, for hierarchy and pair noise or --target=Hierarchy."
+    )
+    matrix: str | None = setting(
+        None, "A CSV or .npy file for matrix noise: row i holds the chance of each label for true class i."
+    )
+    labels: str | None = setting(None, "Name of a stored label set, to use in place of the dataset's labels.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.noise and self.labels:
+            raise UserError("--noise makes new labels and --labels names stored ones. Give only one of them.")
+        for name in idle_noise_flags(self.noise, getattr(self, "target", "")):
+            if getattr(self, name) is not None:
+                raise UserError(f"--{name} goes with --noise={'|'.join(NOISE_FLAGS[name])}.")
+        if self.noise not in (None, "matrix") and self.noise_rate is None:
+            raise UserError(f"--noise={self.noise} needs --noise_rate, such as --noise_rate=0.4.")
+        if self.noise in ("matrix", "hierarchy") and getattr(self, self.noise) is None:
+            raise UserError(f"--noise={self.noise} needs --{self.noise}=FILE.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelSettings(NoiseSettings):
+    import_csv: str | None = setting(None, "A CSV file of people's labels, with an id column, to store as a label set.")
+    column: str | None = setting(None, "The column of --import_csv that holds the labels. Default: label or decision.")
+    csv: str | None = setting(None, "Write the label set to this file as id,clean,label.")
+    png: str | None = setting(None, "Draw the transition matrix, and the class distances, to this file.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(map(bool, (self.noise, self.import_csv, self.labels))) != 1:
+            raise UserError("Give one of --noise (to simulate), --import_csv (to import) or --labels (a stored set).")
+        if self.column and not self.import_csv:
+            raise UserError("--column goes with --import_csv.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodebookSettings(NoiseSettings):
+    """A codebook is made from the examples and labels that training sees, so it shares their settings."""
+
+    target: str = setting(
+        "Category",
+        "What the network is trained to output: Category (one-hot), a tensor label such as Crypt_Gs2 or Speech, "
+        "or your own [K, H, W, C] array as a .npy file.",
+    )
+    speech_dir: str | None = setting(None, "For Speech and Shuffle: a folder with CLASS.wav for each class.")
+    train_fraction: float = setting(1.0, "Share of each class's training images to train on.", limit=SHARE)
+    validation_fraction: float = setting(
+        0.0, "Share of the training images to hold out and score, for choosing settings.", limit=HELD_OUT
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.target.lower().endswith(".npy"):
+            object.__setattr__(self, "target", choose(self.target, TARGET_NAMES, "--target"))
+        if self.speech_dir and self.target not in ("Speech", "Shuffle"):
+            raise UserError("--speech_dir goes with --target=Speech or --target=Shuffle.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetSettings(CodebookSettings):
+    npy: str | None = setting(None, "Write the codebook to this file as a [K, H, W, C] array.")
+    png: str | None = setting(None, "Draw a contact sheet of the labels to this file.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target == "Category":
+            raise UserError("Category is one-hot and needs no codebook. Name a tensor label, as in --target=Crypt_Gs2.")

@@ -1,0 +1,1 @@
+"""Files and tables, written so that nothing is lost or half made."""
