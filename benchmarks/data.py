@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 from timing import Timing, hardware, interleaved, print_table, time_command, time_tfnoise
 
-from tfnoise.data.dataset import Dataset
+from tfnoise.data.dataset import MANIFEST, Dataset
 from tfnoise.labels.hierarchies import imagenet_names
 
 _BATCH = 64
@@ -61,9 +61,10 @@ def scale(photos: list[Path], scratch: Path) -> None:
 
 def noise(photos: list[Path], scratch: Path) -> None:
     """The whole command, on a dataset with ImageNet's classes and number of ids, and images of 8 px."""
-    from tfnoise.data.baking import BakeOptions, bake
+    from tfnoise.data.baking import BakeOptions
     from tfnoise.data.sources import Located
     from tfnoise.data.sources.entries import Entry, Source
+    from tfnoise.data.versions import add_version
 
     classes, pixels = list(imagenet_names()), np.zeros((8, 8, 3), np.uint8)
     labels = (index % len(classes) for index in range(_IMAGENET_IMAGES))
@@ -71,8 +72,8 @@ def noise(photos: list[Path], scratch: Path) -> None:
         Entry(f"train/{classes[label]}/{classes[label]}_{index}.JPEG", label, "train", pixels)
         for index, label in enumerate(labels)
     )
-    origin = Located(str(scratch / "absent"), "ids", "", lambda _: Source(classes, entries, _IMAGENET_IMAGES, []))
-    bake(origin, BakeOptions(), scratch / "data" / "ids")
+    origin = Located(str(scratch / "absent"), "", "", {}, lambda _: Source(classes, entries, _IMAGENET_IMAGES, []))
+    add_version(origin, BakeOptions(), None, scratch / "data" / "ids")
     timing = command("labels", scratch, dataset="ids", noise="wordnet", noise_rate=0.4)
     print(f"WordNet noise for {_IMAGENET_IMAGES:,} ids in 1,000 classes: {show(timing)}")
 
@@ -101,7 +102,11 @@ def our_pipeline(folder: Path) -> Step:
     from tfnoise.data.pipeline import Batches
 
     return _drain(
-        iter(Batches(Dataset(folder).train, _BATCH, Augmentation(resized_crop=True), True, 0).dataset(range(10**9)))
+        iter(
+            Batches(Dataset(folder, folder / MANIFEST).train, _BATCH, Augmentation(resized_crop=True), True, 0).dataset(
+                range(10**9)
+            )
+        )
     )
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tfnoise.data.dataset import MANIFEST
+
 Step = Callable[[], object]
 LABEL_SHAPE = (64, 64, 1)
 PHOTO_MODELS = ("resnet50", "densenet121", "vgg19_imagenet")
@@ -32,7 +34,7 @@ class Case:
     def open(self) -> Any:
         from tfnoise.data.dataset import Dataset
 
-        return Dataset(Path(self.dataset))
+        return Dataset(Path(self.dataset), Path(self.dataset) / MANIFEST)
 
     def one_batch(self) -> tuple[np.ndarray, np.ndarray]:
         examples = self.open().train.sample(self.batch, 0)

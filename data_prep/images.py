@@ -8,10 +8,11 @@ from tfnoise.settings.data import DataSettings
 def describe(result: Result) -> str:
     splits, resize = result["splits"], result["resize"]
     return (
-        f"Dataset {result['dataset']}: {splits['train']:,} training and {splits['test']:,} test images at "
-        f"{resize['width']}×{resize['height']} px, {len(result['skipped'])} skipped, in {result['folder']}\n"
+        f"Dataset {result['dataset']}, version {result['version']}: {splits['train']:,} training and "
+        f"{splits['test']:,} test images at {resize['width']}×{resize['height']} px, "
+        f"{len(result['skipped'])} skipped, {result['unlabelled']:,} unlabelled, in {result['folder']}\n"
         f"{len(result['classes'])} classes: {listed(result['classes'], 20)}\n"
-        f"Next: tfnoise train --dataset={result['dataset']}"
+        f"Next: tfnoise train {result['dataset_flags']}"
     )
 
 

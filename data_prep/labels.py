@@ -14,14 +14,19 @@ def describe(result: Result) -> str:
     requested = "" if result["requested_rate"] is None else f" ({result['requested_rate']:.1%} requested)"
     lines.append(
         f"Label set {result['labels']}: {result['images']:,} images, {result['dropped']:,} dropped, "
-        f"{result['realised_rate']:.1%} changed{requested}"
+        f"{result['realised_rate']:.1%} of the training labels changed{requested}"
     )
+    if result["states"][1:]:
+        lines += [
+            f"  {one['labels']}: {one['decisions']:,} decisions, stored {one['time']} from {one['file']}"
+            for one in result["states"]
+        ]
     if result["unfavoured_classes"]:
         lines.append(
             f"{result['unfavoured_classes']} classes no longer favour their true label, which caps the accuracy "
             f"of a model that learns these labels at {result['accuracy_cap']:.1%}."
         )
-    return "\n".join([*lines, f"Next: tfnoise train --dataset={result['dataset']} --labels={result['labels']}"])
+    return "\n".join([*lines, f"Next: tfnoise train {result['dataset_flags']} --labels={result['labels']}"])
 
 
 COMMAND = Command("labels", __doc__, LabelSettings, "tfnoise.data.labelling:make_labels", describe)

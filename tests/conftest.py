@@ -24,6 +24,8 @@ def pytest_collection_modifyitems(items):
 def isolated(tmp_path, monkeypatch):
     """Each test has its own data folder and working folder, and no network beyond this machine."""
     monkeypatch.setenv("TFNOISE_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setattr("platformdirs.user_data_dir", lambda name: tmp_path / "share" / name)
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: tmp_path / "cache" / name)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.delenv("TF_CONFIG", raising=False)
     monkeypatch.chdir(tmp_path)

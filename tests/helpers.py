@@ -1,11 +1,16 @@
+import itertools
 import json
 import os
 import pickle
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +57,41 @@ def write_cifar10(folder, each=20, pickled=False):
     else:
         (folder / "batches.meta.txt").write_text("\n".join(CIFAR10) + "\n\n")
     return images.reshape(-1, 32, 32, 3), labels.ravel()
+
+
+def shown(source, labels=None, **settings):
+    """Each image's class as training and scoring see it. A dropped image is missing."""
+    from tfnoise.api import TrainSettings
+    from tfnoise.data.selection import select
+
+    selection = select(TrainSettings(source=source, labels=labels, **settings))
+    examples = selection.train + selection.test
+    return {image: selection.dataset.classes[label] for image, label in zip(examples.ids, examples.labels, strict=True)}
+
+
+def write_lines(path, *lines, encoding="utf-8"):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("\n".join(lines) + "\n", encoding)
+    return Path(path)
+
+
+def tick():
+    """Files are stamped by a coarse clock, and some tests depend on what came first."""
+    time.sleep(0.03)
+
+
+@contextmanager
+def stopped(owner, name, after=0):
+    """Interrupts the block, as Ctrl+C would, at a call of that function once `after` have returned."""
+    function, calls = getattr(owner, name), itertools.count()
+
+    def counted(*arguments, **options):
+        if next(calls) == after:
+            raise KeyboardInterrupt
+        return function(*arguments, **options)
+
+    with mock.patch.object(owner, name, counted), pytest.raises(KeyboardInterrupt):
+        yield
 
 
 def flags(**settings):

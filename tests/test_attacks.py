@@ -1,9 +1,10 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import weights_of
+from helpers import CLASSES, stopped, weights_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
@@ -12,13 +13,15 @@ from tfnoise import api
 from tfnoise.api import AttackSettings, UserError
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.loading import Model
-from tfnoise.probes.attacks.climbing import _review_steps
+from tfnoise.probes.attacks import evaluation
+from tfnoise.probes.attacks.climbing import Climber, _review_steps
 from tfnoise.probes.attacks.generator import generator
 from tfnoise.probes.attacks.goals import NO_AIM, Victims
 from tfnoise.probes.attacks.methods import Attacker
 from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.reporting.intervals import wilson
 from tfnoise.runtime.backend import keras, tf
+from tfnoise.storage.journal import Journal
 
 SIDE = 8
 ORDERS = {"linf": np.inf, "l2": 2}
@@ -209,3 +212,42 @@ def test_a_universal_perturbation_beats_noise_and_moves_to_another_model(finishe
     np.save("out/perturbation.npy", np.ones((32, 32, 3)))
     with pytest.raises(UserError, match="the model takes images of"):
         api.attack(AttackSettings(model_dir=finished_runs["Crypt_Gs2"]["run_dir"], **common))
+
+
+def test_one_nan_in_the_gradient_never_passes_for_robustness(split_folder, monkeypatch):
+    def scores(images):
+        """One pixel decides, and its gradient is NaN. The others have a gradient, but too little say."""
+        margin = nan_gradient(images[:, 0, 0, 0]) + 1e-6 * tf.reduce_sum(images, [1, 2, 3]) - 0.45
+        return tf.stack([margin, 0 * margin, 0 * margin - 1], axis=1)
+
+    monkeypatch.setattr(evaluation, "load_model", lambda _: Model(scores, CLASSES, ResizeRule(16, 16)))
+    result = api.attack(AttackSettings(model_dir="any", source=split_folder, attack="pgd", loss="dlr", epsilon="0.6"))
+    assert result["clean_accuracy"] > 0.5 and result["results"][0]["accuracy"] == 0
+    assert result["loss"] == result["results"][0]["loss"] == "margin"  # three classes are too few for the ratio
+
+
+@pytest.mark.parametrize("attack", ["pgd", "gap"])
+def test_a_stopped_attack_carries_on_to_the_same_result(split_folder, monkeypatch, attack):
+    model = linear(3, through=lambda images: images[:, ::2, ::2])[0]
+    monkeypatch.setattr(evaluation, "load_model", lambda _: Model(model.scores, CLASSES, ResizeRule(16, 16)))
+    monkeypatch.setattr("tfnoise.models.scoring._PIXELS_PER_BATCH", 1)
+    monkeypatch.setattr("tfnoise.models.scoring._LEAST_BATCH", 2)
+    monkeypatch.setattr("tfnoise.probes.attacks.generator._WIDTH", 4)
+    monkeypatch.setattr("tfnoise.probes.attacks.generator._BLOCKS", 0)
+    monkeypatch.setattr("tfnoise.storage.journal._SECONDS_BETWEEN_STATES", 0)
+    epsilon, owner, name = ("0.01", Journal, "save") if attack == "gap" else ("0.001,0.002", Climber, "_climb_batch")
+    given = {"model_dir": "any", "source": split_folder, "attack": attack, "steps": 5, "epsilon": epsilon, "save": True}
+
+    def counted(out_dir):
+        with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as calls:
+            (*_, row) = api.attack(AttackSettings(**given, out_dir=out_dir))["results"]
+        return (
+            calls.call_count,
+            row | {"seconds": 0},
+            [path.read_bytes() for path in sorted(Path(out_dir).glob("*.npy"))],
+        )
+
+    whole = counted("whole")
+    with stopped(owner, name, after=4):
+        api.attack(AttackSettings(**given, out_dir="stopped"))
+    assert counted("stopped") == (whole[0] - 4, *whole[1:]) and not list(Path("stopped").glob(".progress*"))

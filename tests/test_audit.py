@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import picture, save, write_classes
+from helpers import picture, save, stopped, write_classes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,6 +21,7 @@ from tfnoise.labels.ridge import fit_ridge
 from tfnoise.probes.audit import auditing, judges
 from tfnoise.runtime.backend import tf
 from tfnoise.training.robust import label_weights
+from tfnoise.training.step import Stepper
 
 NAMES = ("<b>", "=1+1", "José's")
 CLUSTERS = np.arange(20).reshape(4, 5).tolist()
@@ -163,7 +164,8 @@ def test_the_review_loop(misfiled, other_run, tmp_path):
     lines[1:5] = [lines[1] + "drop", *(line + line.split(",")[2] for line in lines[2:5])]
     Path(result["issues"]).write_text("\n".join(lines), "utf-8")
     fixed = api.make_labels(LabelSettings(source="mine", import_csv=result["issues"]))
-    assert fixed["dropped"] == 1 and fixed["realised_rate"] == 3 / (len(rows) - 1)
+    changed, kept = (sum(row["id"].startswith("train/") for row in some) for some in (rows[1:4], rows[1:]))
+    assert fixed["dropped"] == 1 and fixed["realised_rate"] == pytest.approx(changed / kept)
     with pytest.raises(UserError, match="has been edited"):
         api.audit(AuditSettings(source="mine", model_dir=other_run, out_dir=Path(result["issues"]).parent))
     again = issues_of(api.audit(AuditSettings(source="mine", model_dir=other_run, labels=fixed["labels"])))
@@ -203,3 +205,15 @@ def test_robust_training_memorises_fewer_wrong_labels():
     plain, robust = (api.train(api.TrainSettings(**common, robust=one)) for one in (False, True))
     assert robust["robust"] and not plain["robust"]
     assert robust["memorised"] < plain["memorised"] - 0.05 and robust["test_accuracy"] > plain["test_accuracy"]
+
+
+def test_a_stopped_audit_carries_on_to_the_same_result(folder, monkeypatch):
+    monkeypatch.setattr(judges, "_RECIPE", dataclasses.replace(judges._RECIPE, epochs=4, least_steps=0))
+    monkeypatch.setattr("tfnoise.storage.journal._SECONDS_BETWEEN_STATES", 0)
+    given = {"source": folder, "model_dir": "none"}
+    whole = api.audit(AuditSettings(**given, out_dir="whole"))
+    with stopped(Stepper, "__call__", after=6):
+        api.audit(AuditSettings(**given, out_dir="stopped"))
+    with mock.patch.object(Stepper, "__call__", autospec=True, side_effect=Stepper.__call__) as steps:
+        assert issues_of(api.audit(AuditSettings(**given, out_dir="stopped"))) == issues_of(whole)
+    assert steps.call_count == 3 * 4 - 6

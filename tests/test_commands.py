@@ -122,7 +122,8 @@ def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):
 @pytest.mark.parametrize("is_command", [True, False])
 def test_only_a_command_loads_keras_without_its_extras_and_it_can_still_import_them(is_command):
     code = (
-        f"import sys, tfnoise.runtime.start_up; tfnoise.runtime.start_up.is_command = {is_command}; import tfnoise.runtime.backend;"
+        f"import sys; from tfnoise.runtime import start_up; start_up.is_command = {is_command};"
+        "import tfnoise.runtime.backend;"
         "print('matplotlib.pyplot' in sys.modules); import matplotlib.pyplot, scipy.signal"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(not is_command)

@@ -9,6 +9,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from tfnoise.api import DataSettings, open_dataset
 from tfnoise.data.images import BadImage, ResizeRule, open_image, view
+from tfnoise.probes.prediction import _pixels
 
 RULE = ResizeRule(32, 32)
 UPRIGHT = picture(0, (32, 32))
@@ -142,3 +143,4 @@ def test_photos_are_scaled_once_and_stay_encoded(tmp_path):
     assert stored["a/2.jpg"] == (tmp_path / "source" / "a" / "2.jpg").read_bytes()
     for name, pixels in zip(train.ids, train.pixels(), strict=True):
         assert np.abs(pixels - seen((tmp_path / "source" / name).read_bytes(), train.rule)).mean() < 1.5
+        np.testing.assert_array_equal(pixels, _pixels(tmp_path / "source" / name, train.rule))  # as predict reads it

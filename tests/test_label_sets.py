@@ -51,7 +51,7 @@ def test_an_import_reads_the_same_in_every_form(split_folder):
 @pytest.mark.parametrize("given", ["given", "label"])
 def test_a_blank_decision_keeps_the_given_label(split_folder, given):
     _, exported = imported(split_folder, f"id,{given},decision\ntrain/cat/0.png,fox,\ntrain/cat/1.png,fox,cat\n")
-    assert exported == "id,clean,label\ntrain/cat/0.png,cat,fox\ntrain/cat/1.png,cat,cat\n"
+    assert exported == "id,given,label\ntrain/cat/0.png,cat,fox\ntrain/cat/1.png,cat,cat\n"
 
 
 def test_numeric_class_names_are_names_and_odd_ones_stay_text(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import picture, save, write_classes
+from PIL import Image
 
 from tfnoise import api
 from tfnoise.api import PredictSettings, UserError
@@ -112,3 +113,16 @@ def test_a_failed_hub_download_says_how_to_use_a_local_copy(folder):
         pytest.raises(UserError, match=r"(?s)no route.*local copy"),
     ):
         predict("hf:example/absent", folder)
+
+
+def test_a_model_without_names_on_numbered_folders_must_say_its_order(tmp_path):
+    names = sorted(map(str, range(12)))
+    for level, name in enumerate(names):
+        save(Image.new("L", (8, 8), 20 * level), tmp_path / "s" / name / "0.png")
+    layers = [keras.Input((8, 8, 1)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(12)]
+    (model := keras.Sequential(layers)).set_weights([np.arange(12.0)[None] / 10, -(np.arange(12.0) ** 2)])
+    model.save("model.keras")
+    given = {"source": "s", "input_range": "0,255", "split": "train"}
+    with pytest.raises(UserError, match=f"--classes=0,1,2,.* or --classes={','.join(names)}"):
+        predict("model.keras", **given)
+    assert predict("model.keras", **given, classes=",".join(names))["accuracy"] == 1

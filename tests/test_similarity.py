@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
-from tfnoise.probe_settings import METRICS
 
 from tfnoise import api
 from tfnoise.api import SimilaritySettings, UserError
 from tfnoise.probes.similarity.streams import Comparison, Pair
 from tfnoise.runtime.backend import keras
+from tfnoise.settings.probes import METRICS
 
 
 def pwcca(x, y):
@@ -85,7 +85,7 @@ def test_dead_and_duplicate_neurons_add_nothing():
     dead = np.full((len(x), 2), [0, 0.1], np.float32)
     found = streamed("pwcca", np.hstack([dead, x, x]), np.hstack([y, dead, 3 * y[:, :2]]))[0]
     assert found == pytest.approx(defined("pwcca", x, y), abs=1e-6)
-    assert streamed("pwcca", x, dead) == (1, 1)
+    assert streamed("pwcca", x, dead) == (None, None)
 
 
 def test_files_of_sorted_rows_get_the_chance_level_of_unrelated_features():

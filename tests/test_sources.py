@@ -34,7 +34,7 @@ def table_of(folder):
 
 
 def test_shards_are_plain_tfrecords_that_agree_with_the_index(folder, monkeypatch):
-    monkeypatch.setattr("tfnoise.data.records._SHARD_BYTES", 4000)
+    monkeypatch.setattr("tfnoise.data.shards.SHARD_BYTES", 4000)
     train = baked(folder).train
     assert len(train.shards) > 3
     records = [
@@ -202,7 +202,7 @@ def test_a_table_in_any_form_equals_the_folder(folder):
     [
         ("cat/0.png,dog", "listed before with another label"),
         ("cat/absent.png,cat", "cat/absent.png: No such file"),
-        ("cat/new.png,", "no label"),
+        (",cat", "no path"),
         ("cat/new.png,Cat", "several ways: Cat, cat"),
     ],
 )

@@ -9,13 +9,14 @@ from helpers import ROOT, TINY, picture, result_of, save, start, write_classes
 
 from tfnoise import api
 from tfnoise.api import DataSettings, LabelSettings, PredictSettings, TargetSettings, TrainSettings, UserError
+from tfnoise.data.selection import select
 from tfnoise.storage.files import FORMAT_VERSION
 
 DIE_WHILE_BAKING = """
 import os
-from tfnoise.data.records import ShardWriter
+from tfnoise.data.shards import ShardWriter
 add = ShardWriter.add
-ShardWriter.add = lambda self, example: os._exit(9) if len(self.ids) > 10 else add(self, example)
+ShardWriter.add = lambda self, image, *rest: os._exit(9) if image.startswith("dog") else add(self, image, *rest)
 """
 
 
@@ -38,7 +39,7 @@ def test_a_full_disk_keeps_the_old_dataset(folder, monkeypatch):
         patched.setattr(np, "savez_compressed", full)
         with pytest.raises(OSError, match="No space"):
             api.bake_images(DataSettings(source=folder))
-    assert old.damaged_files() == []
+    assert old.damaged_files == []
     assert sum(api.bake_images(DataSettings(source=folder))["splits"].values()) == 37
 
 
@@ -59,7 +60,7 @@ def test_a_damaged_shard_is_named_before_training_and_baking_mends_it(folder, tm
         api.train(TrainSettings(dataset="shapes", **TINY))
     assert not (tmp_path / "runs").exists()
     api.bake_images(DataSettings(dataset="shapes"))
-    assert api.open_dataset(DataSettings(dataset="shapes")).damaged_files() == []
+    assert api.open_dataset(DataSettings(dataset="shapes")).damaged_files == []
 
 
 def test_an_edited_source_is_noticed_even_by_name_alone(folder, capsys):
@@ -69,16 +70,14 @@ def test_an_edited_source_is_noticed_even_by_name_alone(folder, capsys):
     after = api.open_dataset(DataSettings(dataset="shapes"))
     assert "Baking shapes again" in capsys.readouterr().err
     assert after.fingerprint != before.fingerprint and "dog/was a cat.png" in [*after.train.ids, *after.test.ids]
-    with pytest.raises(UserError, match=r"older than a change to dataset shapes.*--noise=uniform"):
-        api.train(TrainSettings(dataset="shapes", labels=labels))
-    assert api.make_labels(LabelSettings(dataset="shapes", labels=labels, csv="kept.csv"))["images"] == len(
-        before.train
-    )
+    stored = select(TrainSettings(dataset="shapes", labels=labels)).train
+    drawn = select(TrainSettings(dataset="shapes", noise="uniform", noise_rate=0.5)).train
+    assert stored.labels.tolist() == drawn.labels.tolist() and stored.ids.tolist() == after.train.ids.tolist()
 
 
 def test_an_unchanged_source_is_not_baked_again_even_if_moved_or_gone(folder, tmp_path, monkeypatch):
     api.open_dataset(DataSettings(source=folder))
-    monkeypatch.setattr("tfnoise.data.catalogue.bake", lambda *_: pytest.fail("baked again"))
+    monkeypatch.setattr("tfnoise.data.versions.bake", lambda *_: pytest.fail("baked again"))
     (tmp_path / "elsewhere").mkdir()
     moved = folder.rename(tmp_path / "elsewhere" / folder.name)
     assert api.open_dataset(DataSettings(source=moved)).name == "shapes"
@@ -89,7 +88,7 @@ def test_an_unchanged_source_is_not_baked_again_even_if_moved_or_gone(folder, tm
 def test_another_source_or_a_users_folder_is_never_overwritten(folder, tmp_path):
     twin = write_classes(tmp_path / "other" / "shapes", seed=5)
     first, second = (api.open_dataset(DataSettings(source=source)) for source in (folder, twin))
-    assert first.name != second.name and first.damaged_files() == []
+    assert first.name != second.name and first.damaged_files == []
     with pytest.raises(UserError, match="was baked from"):
         api.open_dataset(DataSettings(source=twin, dataset=first.name))
     assert api.open_dataset(DataSettings(source=folder, data_dir=tmp_path)).name != "shapes"
@@ -103,14 +102,6 @@ def test_only_baking_replaces_a_dataset_by_another_size(folder):
     with pytest.raises(UserError, match="another --image_size"):
         api.train(TrainSettings(dataset="shapes", image_size=8))
     assert api.bake_images(DataSettings(dataset="shapes", image_size=8))["resize"]["height"] == 8
-
-
-def test_an_edited_label_file_is_noticed(folder, tmp_path):
-    (tmp_path / "mine.csv").write_text("id,label\ncat/0.png,dog\n")
-    api.make_labels(LabelSettings(source=folder, import_csv="mine.csv"))
-    (tmp_path / "mine.csv").write_text("id,label\ncat/0.png,fox\n")
-    with pytest.raises(UserError, match=r"older than a change to .*mine\.csv"):
-        api.train(TrainSettings(source=folder, labels="mine"))
 
 
 def test_a_damaged_codebook_or_label_set_is_named(folder, tmp_path):

@@ -4,6 +4,7 @@ import importlib
 import sys
 
 from tfnoise import __version__
+from tfnoise.cli.command import write_utf8
 from tfnoise.runtime.errors import UserError, choose
 
 APPS = {
@@ -20,10 +21,12 @@ APPS = {
     "targets": "data_prep.targets",
     "hierarchy": "data_prep.hierarchy",
     "subset": "data_prep.subset",
+    "prune": "data_prep.prune",
 }
 
 
 def main() -> None:
+    write_utf8()
     name, *arguments = sys.argv[1:] or ["--help"]
     if name == "--version":
         print(f"tfnoise {__version__}")

@@ -2,14 +2,23 @@
 
 from tfnoise.data.catalogue import bake_images, bake_subset, open_dataset
 from tfnoise.data.codebooks import make_targets
-from tfnoise.data.labelling import make_hierarchy, make_labels
+from tfnoise.data.hierarchy import make_hierarchy
+from tfnoise.data.labelling import make_labels
+from tfnoise.data.pruning import prune
 from tfnoise.models.loading import Model, load_model
 from tfnoise.probes.attacks.evaluation import attack
 from tfnoise.probes.audit.auditing import audit
 from tfnoise.probes.prediction import predict
 from tfnoise.probes.similarity.comparison import cca
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.data import DataSettings, HierarchySettings, LabelSettings, SubsetSettings, TargetSettings
+from tfnoise.settings.data import (
+    DataSettings,
+    HierarchySettings,
+    LabelSettings,
+    PruneSettings,
+    SubsetSettings,
+    TargetSettings,
+)
 from tfnoise.settings.probes import AttackSettings, AuditSettings, ModelSettings, PredictSettings, SimilaritySettings
 from tfnoise.settings.studies import ReportSettings, StudySettings
 from tfnoise.settings.training import TrainSettings, TransferSettings
@@ -27,6 +36,7 @@ __all__ = [
     "Model",
     "ModelSettings",
     "PredictSettings",
+    "PruneSettings",
     "ReportSettings",
     "SimilaritySettings",
     "StudySettings",
@@ -46,6 +56,7 @@ __all__ = [
     "make_targets",
     "open_dataset",
     "predict",
+    "prune",
     "report",
     "study",
     "train",

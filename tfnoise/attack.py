@@ -17,13 +17,14 @@ def describe(result: Result) -> str:
     for row in result["results"]:
         size = f"L∞ {255 * row['epsilon']:.4g}/255" if result["norm"] == "linf" else f"L2 {row['epsilon']:.4g}"
         figures = ", ".join(f"{words} {share(row, key)}" for key, words in _COLUMNS.items() if key in row)
-        lines.append(f"{row['attack']} at {size}: {figures}; {row['seconds']:.0f} s")
+        loss = f" on {row['loss']}" if row["loss"] else ""
+        lines.append(f"{row['attack']}{loss} at {size}: {figures}; {row['seconds']:.0f} s")
     if row["attack"] != "auto":
         lines.append("One attack can overstate robustness; --attack=auto takes the worst case of several.")
     return "\n".join([*lines, f"Ranges are 95% intervals. The results are in {result['out_dir']}"])
 
 
-COMMAND = Command("attack", __doc__, AttackSettings, "tfnoise.probes.attacks.evaluation:attack", describe)
+COMMAND = Command("attack", __doc__, AttackSettings, "tfnoise.probes.attacks.evaluation:attack", describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -1,7 +1,5 @@
 """Find wrong labels, and tell honest confusion from guessing."""
 
-import shlex
-
 from tfnoise.cli.command import Command, Result, share
 from tfnoise.runtime.errors import listed
 from tfnoise.settings.probes import AuditSettings
@@ -25,18 +23,17 @@ def describe(result: Result) -> str:
         lines.append(
             f"Cannot judge these classes, which have too few images: {listed(result['unjudged_classes'], 20)}."
         )
-    place = f"--dataset={result['dataset']} --data_dir={shlex.quote(result['data_dir'])}"
     return "\n".join(
         [
             *lines,
             f"{result['flagged']:,} of {result['images']:,} images are flagged. Review them in {result['report']}",
             f"or fill in the decision column of {result['issues']}",
-            f"Then: tfnoise labels {place} --import_csv=FILE",
+            f"Then: tfnoise labels {result['dataset_flags']} --import_csv=FILE",
         ]
     )
 
 
-COMMAND = Command("audit", __doc__, AuditSettings, "tfnoise.probes.audit.auditing:audit", describe)
+COMMAND = Command("audit", __doc__, AuditSettings, "tfnoise.probes.audit.auditing:audit", describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -17,7 +17,8 @@ def describe(result: Result) -> str:
         ]
         for row in rows:
             untrained = "" if row["random"] is None else f"{row['random']:.3f}"
-            lines.append(f"  {row['layer']:<{width}}  {row['distance']:8.3f}  {row['chance']:6.3f}  {untrained:>9}")
+            figures = "undefined" if row["distance"] is None else f"{row['distance']:8.3f}  {row['chance']:6.3f}"
+            lines.append(f"  {row['layer']:<{width}}  {figures:<16}  {untrained:>9}")
     lines += [
         f"Class geometry of {row['model']}: Spearman correlation {row['spearman']:.3f} with the hierarchy"
         for row in result["geometry"]

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from tfnoise.cli.command import Command, Result, with_flag_files
+from tfnoise.runtime.errors import quoted
 from tfnoise.settings.studies import StudySettings
 from tfnoise.settings.training import TrainSettings
 
@@ -29,11 +30,11 @@ def describe(result: Result) -> str:
     return (
         f"{result['finished']} of {len(result['runs'])} runs are finished.\n"
         f"Table: {result['results']}\nReport: {result['report']}\n"
-        f"To compare the runs in HParams: tensorboard --logdir {shlex.quote(result['study_dir'])}"
+        f"To compare the runs in HParams: tensorboard --logdir {quoted(result['study_dir'])}"
     )
 
 
-COMMAND = StudyCommand("study", __doc__, StudySettings, "tfnoise.studies.running:study", describe)
+COMMAND = StudyCommand("study", __doc__, StudySettings, "tfnoise.studies.running:study", describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -1,8 +1,7 @@
 """Train a classifier, with any labels and noise, and export it."""
 
-import shlex
-
 from tfnoise.cli.command import Command, Result
+from tfnoise.runtime.errors import quoted
 from tfnoise.settings.training import TrainSettings
 
 
@@ -12,12 +11,13 @@ def describe_run(result: Result) -> str:
         if result[f"{split}_accuracy"] is not None:
             lines.append(f"{split.capitalize()} accuracy: {result[f'{split}_accuracy']:.2%}")
     if result["test_accuracy"] is None:
-        lines.append("The dataset has no test images, so there is no test accuracy.")
+        cause = "The model trained on every test image" if result.get("left_out") else "The dataset has no test images"
+        lines.append(f"{cause}, so there is no test accuracy.")
     elif result.get("test_time_flips"):
         lines.append("The model scores each image and its mirror image.")
     if result["memorised"] is not None:
         lines.append(f"Wrong labels memorised: {result['memorised']:.1%}")
-    run = shlex.quote(result["run_dir"])
+    run = quoted(result["run_dir"])
     return "\n".join(lines) + (
         f"\nTrained in {result['train_seconds']:.0f} s, "
         f"at {result['images_per_second']:,.0f} images/s in {result['precision']}."
@@ -36,7 +36,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = Command("train", __doc__, TrainSettings, "tfnoise.training.run:train", describe)
+COMMAND = Command("train", __doc__, TrainSettings, "tfnoise.training.run:train", describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -4,7 +4,9 @@ from tfnoise.cli.command import Command
 from tfnoise.settings.training import TransferSettings
 from tfnoise.train import describe_run
 
-COMMAND = Command("transfer", __doc__, TransferSettings, "tfnoise.training.transfer:transfer", describe_run)
+COMMAND = Command(
+    "transfer", __doc__, TransferSettings, "tfnoise.training.transfer:transfer", describe_run, resumes=True
+)
 
 if __name__ == "__main__":
     COMMAND.main()

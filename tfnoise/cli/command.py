@@ -45,9 +45,11 @@ class Command(Generic[S]):
     settings: type[S]
     function: str
     describe: Callable[[Result], str]
+    resumes: bool = False
 
     def main(self, arguments: Sequence[str] | None = None) -> None:
         arguments = sys.argv[1:] if arguments is None else arguments
+        write_utf8()
         if {"-h", "--help", "-help", "--helpfull", "--helpshort"} & set(arguments):
             print(self.help())
             return
@@ -61,9 +63,8 @@ class Command(Generic[S]):
             remedy = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its permissions"
             sys.exit(f"tfnoise {self.name}: {error}. {remedy}, then run the command again.")
         except KeyboardInterrupt:
-            sys.exit(f"tfnoise {self.name}: interrupted. The same command carries on.")
-        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a redirected CSV in its local code page
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+            outlook = "The same command carries on." if self.resumes else "Nothing that was stored is lost."
+            sys.exit(f"tfnoise {self.name}: interrupted. {outlook}")
         print(json.dumps(result) if as_json else self.describe(result))
         if result.get("failed"):
             sys.exit(
@@ -78,7 +79,9 @@ class Command(Generic[S]):
         for field, kind in self._flags():
             _DEFINERS[kind](field.name, field.default, field.metadata["help"], flag_values=values)
         positional = values([self.name, *with_flag_files(arguments)])[1:]
-        given: dict[str, Any] = {field.name: values[field.name].value for field, _ in self._flags()}
+        given: dict[str, Any] = {
+            field.name: values[field.name].value for field, _ in self._flags() if values[field.name].present
+        }
         if hasattr(self.settings, _POSITIONAL):
             given[_POSITIONAL] = tuple(positional)
         elif positional:
@@ -104,6 +107,12 @@ class Command(Generic[S]):
     def _flags(self) -> list[tuple[dataclasses.Field[Any], type]]:
         """Each setting that is a flag, with its type."""
         return [(field, flag_type(field)) for field in dataclasses.fields(self.settings) if field.name != _POSITIONAL]
+
+
+def write_utf8() -> None:
+    """Windows would write redirected output in its local code page, which lacks most characters."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def share(result: Result, key: str) -> str:

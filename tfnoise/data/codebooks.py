@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tfnoise.data.dataset import Examples
-from tfnoise.data.records import read_records, write_records
 from tfnoise.data.selection import Selection, select
 from tfnoise.labels import codebooks, speech
 from tfnoise.labels.draws import uniform_by_key
@@ -18,7 +17,9 @@ from tfnoise.runtime.errors import UserError, listed
 from tfnoise.runtime.progress import bar
 from tfnoise.settings.base import absolute
 from tfnoise.settings.data import CodebookSettings, TargetSettings
-from tfnoise.storage.files import checksum, fingerprint, locked, slug, staged
+from tfnoise.storage.files import checksum, fingerprint, locked, slug
+from tfnoise.storage.outputs import output, refuse_inputs
+from tfnoise.storage.records import read_records, write_records
 
 _IMAGES_AT_ONCE = 256
 _FLAT_GREY = 128
@@ -26,10 +27,12 @@ _FLAT_GREY = 128
 
 def make_targets(settings: TargetSettings) -> dict[str, Any]:
     """Makes the codebook that training would use, writes any export or picture, and describes it."""
+    outputs = [absolute(name) for name in (settings.npy, settings.png) if name]
+    refuse_inputs(outputs, (settings.source, settings.target, settings.hierarchy, settings.matrix))
     selection = select(settings)
     codebook, classes = open_codebook(selection, settings), selection.dataset.classes
     if settings.npy:
-        with staged(absolute(settings.npy)) as stage, stage.open("wb") as file:
+        with output(absolute(settings.npy)) as stage, stage.open("wb") as file:
             np.save(file, codebook)
     if settings.png:
         from tfnoise.reporting import figures  # Matplotlib is slow to import

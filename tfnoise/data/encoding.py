@@ -1,6 +1,5 @@
-"""Turns a source's entries into the bytes that records hold, on every core."""
+"""Turns a source's images into the bytes that records hold, on every core."""
 
-import hashlib
 import io
 import itertools
 from collections.abc import Iterable, Iterator
@@ -11,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from tfnoise.data.duplicates import signature
-from tfnoise.data.images import BadImage, ResizeRule, is_plain_jpeg, open_image, view
-from tfnoise.data.sources.entries import Entry, open_content
+from tfnoise.data.images import BadImage, ResizeRule, brightest, is_plain_jpeg, open_image, upright_size, view
+from tfnoise.data.sources.entries import Content, content_hash, open_content
 
 _JPEG_QUALITY = 92
 # Worker processes take half a second to start, and sending them work has a price for each parcel.
@@ -21,47 +20,42 @@ _THUMBNAILS_PER_TASK, _PHOTOS_PER_TASK = 256, 4
 
 
 class Encoded(NamedTuple):
-    id: str
-    label: int
-    split: str | None
     image: bytes  # raw [height, width, 3] pixels, or a JPEG file
     height: int
     width: int
-    signature: bytes = b""  # the rest is known for images that come from files
-    content_hash: str = ""
-    original_pixels: int = 0
+    signature: bytes
+    file_hash: int
+    image_hash: int
+    area: int  # of the original
+    brightest: float | None = None  # of an original with more than eight bits
 
 
 class Unreadable(NamedTuple):
-    id: str
     problem: str
 
 
-def image_size(entry: Entry) -> tuple[int, int] | None:
+def image_size(content: Content) -> tuple[int, int] | None:
     """(width, height) from the header, or None for a bad file."""
-    if isinstance(entry.content, np.ndarray):
-        return entry.content.shape[1], entry.content.shape[0]
+    if isinstance(content, np.ndarray):
+        return content.shape[1], content.shape[0]
     try:
-        with open_content(entry.content) as file:
-            return open_image(file).size
+        with open_content(content) as file:
+            return upright_size(open_image(file))
     except (BadImage, OSError):
         return None
 
 
-def encode_all(
-    entries: Iterable[Entry], rule: ResizeRule, count: int | None, large: bool
-) -> Iterator[Encoded | Unreadable]:
+def encode_all(contents: Iterable[Content], rule: ResizeRule, large: bool) -> Iterator[Encoded | Unreadable]:
     """In order. `large` says that the originals are photos. Only a few tasks are ever in flight."""
-    entries = iter(entries)
-    first = list(itertools.islice(entries, 1))
-    entries = itertools.chain(first, entries)
-    is_light = not large and not rule.is_photo
-    if is_light and (isinstance(first[0].content, np.ndarray) or (count or _FEW_THUMBNAILS) < _FEW_THUMBNAILS):
-        yield from (_encode(entry, rule) for entry in entries)
+    is_light, contents = not large and not rule.is_photo, iter(contents)
+    first = list(itertools.islice(contents, _FEW_THUMBNAILS if is_light else 1))
+    contents = itertools.chain(first, contents)
+    if not first or (is_light and (isinstance(first[0], np.ndarray) or len(first) < _FEW_THUMBNAILS)):
+        yield from (encode(content, rule) for content in contents)
         return
     # Pillow lets other threads run while it works on a photo; on thumbnails most of the time is Python's own.
     per_task = _THUMBNAILS_PER_TASK if is_light else _PHOTOS_PER_TASK
-    tasks = iter(lambda: list(itertools.islice(entries, per_task)), [])
+    tasks = itertools.takewhile(len, (list(itertools.islice(contents, per_task)) for _ in itertools.count()))
     with joblib.Parallel(
         -1, prefer="processes" if is_light else "threads", return_as="generator", batch_size=1
     ) as pool:
@@ -70,32 +64,41 @@ def encode_all(
                 yield from results
 
 
-def _encode_task(entries: list[Entry], rule: ResizeRule) -> list[Encoded | Unreadable]:
-    return [_encode(entry, rule) for entry in entries]
-
-
-def _encode(entry: Entry, rule: ResizeRule) -> Encoded | Unreadable:
-    known = entry.id, entry.label, entry.split
-    if isinstance(entry.content, np.ndarray):
-        if not rule.is_photo and entry.content.shape[:2] == (rule.height, rule.width):
-            return Encoded(*known, entry.content.tobytes(), rule.height, rule.width)
-        return Encoded(*known, *_stored(rule.scale(Image.fromarray(entry.content)), rule))
+def encode(content: Content, rule: ResizeRule) -> Encoded | Unreadable:
+    if isinstance(content, np.ndarray):
+        scaled, own = rule.scale(Image.fromarray(content)), content_hash(content)
+        return _encoded(_stored(scaled, rule), scaled, own, content.shape[0] * content.shape[1])
     try:
-        with open_content(entry.content) as file:
+        with open_content(content) as file:
             original = open_image(file)
             size, is_plain = original.size, is_plain_jpeg(original)
             scaled = view(original, rule)
             file.seek(0)
-            content = file.read()
+            whole, peak = file.read(), brightest(original)
     except BadImage as error:
-        return Unreadable(entry.id, str(error))
+        return Unreadable(str(error))
     except OSError as error:
-        return Unreadable(entry.id, error.strerror or str(error))
-    if rule.is_photo and is_plain and scaled.size == size and content.endswith(b"\xff\xd9"):
-        stored = content, scaled.height, scaled.width  # a second encoding would only lose detail
+        return Unreadable(error.strerror or str(error))
+    if rule.is_photo and is_plain and scaled.size == size and whole.endswith(b"\xff\xd9"):
+        stored = whole, scaled.height, scaled.width  # a second encoding would only lose detail
     else:
         stored = _stored(scaled, rule)
-    return Encoded(*known, *stored, signature(scaled), hashlib.sha256(content).hexdigest()[:16], size[0] * size[1])
+    return _encoded(stored, scaled, content_hash(whole), size[0] * size[1])._replace(brightest=peak)
+
+
+def decode(stored: bytes, rule: ResizeRule) -> Image.Image:
+    """The inverse of `encode`, not yet cropped."""
+    if rule.is_photo:
+        return Image.open(io.BytesIO(stored)).convert("RGB")
+    return Image.frombytes("RGB", (rule.width, rule.height), stored)
+
+
+def _encode_task(contents: list[Content], rule: ResizeRule) -> list[Encoded | Unreadable]:
+    return [encode(content, rule) for content in contents]
+
+
+def _encoded(stored: tuple[bytes, int, int], scaled: Image.Image, file_hash: int, area: int) -> Encoded:
+    return Encoded(*stored, signature(scaled), file_hash, content_hash(stored[0]), area)
 
 
 def _stored(scaled: Image.Image, rule: ResizeRule) -> tuple[bytes, int, int]:

@@ -3,8 +3,8 @@
 import functools
 import io
 import warnings
-from dataclasses import dataclass
-from typing import BinaryIO
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
@@ -21,7 +21,6 @@ _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "HEIF", "AVIF", "PPM")
 _TURNS = dict(
     enumerate("FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split(), start=2)
 )  # by EXIF orientation; Pillow's `exif_transpose` also rewrites the metadata, and fails where that is odd
-_BACKGROUND = "white"
 _LARGEST_THUMBNAIL = 96
 _PHOTO_SIDE, _PHOTO_CROP = 224, 0.875
 _MAX_ASPECT = 4
@@ -42,6 +41,8 @@ class ResizeRule:
     width: int
     crop_fraction: float = 1.0
     interpolation: str = "bilinear"
+    # How many of the bits of a deep grey image are in use. It is no part of the text that fingerprints are made from.
+    bits: int | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def square(cls, side: int) -> "ResizeRule":
@@ -56,6 +57,9 @@ class ResizeRule:
         if side > _LARGEST_THUMBNAIL:
             return cls.square(side)
         return cls(min(height, _MAX_ASPECT * shorter), min(width, _MAX_ASPECT * shorter))
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     @property
     def is_photo(self) -> bool:
@@ -111,14 +115,34 @@ def view(image: Image.Image, rule: ResizeRule) -> Image.Image:
     profile = image.info.get("icc_profile")
     if turn := _TURNS.get(_orientation(image)):
         image = image.transpose(Image.Transpose[turn])
-    image = _eight_bit(image)
+    image = _eight_bit(image, rule.bits)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, _BACKGROUND), image.convert("RGBA"))
+        image = on_white(image)
     if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
     image = rule.scale(image)
     transform = _to_srgb(profile, image.mode) if profile else None
     return transform.apply(image) if transform else image.convert("RGB")
+
+
+def on_white(image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """(width, height) as a viewer shows an opened image. Pillow turns a TIFF by itself."""
+    is_turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+    return (image.height, image.width) if is_turned else image.size
+
+
+def brightest(image: Image.Image) -> float | None:
+    """The largest value of an image with more than eight bits."""
+    return float(np.nan_to_num(np.asarray(image)).max()) if _is_deep(image) else None
+
+
+def bits_for(value: float) -> int:
+    """The fewest that hold it, of the depths that cameras and scanners have. One bit stands for 0 to 1."""
+    return next((bits for bits in (1, 8, 10, 12, 14) if value <= 2**bits - 1), 16)
 
 
 def is_plain_jpeg(image: Image.Image) -> bool:
@@ -134,12 +158,17 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _eight_bit(image: Image.Image, bits: int | None) -> Image.Image:
     """Pillow's own conversion clips deep greys to white."""
-    if not image.mode.startswith(("I", "F")):
+    if not _is_deep(image):
         return image
     values = np.asarray(image)
-    white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
+    is_float = image.mode == "F"
+    white = 1 if is_float and values.max() <= 1 else 2 ** (bits or (8 if is_float else 16)) - 1
     grey = np.nan_to_num(values.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255

@@ -24,6 +24,10 @@ SUBSET_MARK = "subset:"
 
 _MORE_IMAGES_THAN, _CANDIDATES, _CLASSES, _TEST_IMAGES = 1200, 150, 100, 50
 
+_WIKIART_DAMAGED = (  # in the published archive
+    "rembrandt_woman-standing-with-raised-hands.jpg",
+    "vincent-van-gogh_l-arlesienne-portrait-of-madame-ginoux-1890.jpg",
+)
 WIKIART_STYLES = {
     "Abstract-Expressionism": ("Abstract Expressionism", "Action Painting"),
     "Art Nouveau": ("Art Nouveau", "Art Nouveau Modern"),
@@ -65,7 +69,7 @@ def locate_subset(location: str) -> Located:
     kind, seed, excluded, folder = location.removeprefix(SUBSET_MARK).split("|", 3)
     whole = read_class_folders(Path(folder))
     subset = _wikiart(whole) if kind == "wikiart" else _imagenet100(whole, int(seed), set(excluded.split(",")))
-    origin = located(Path(folder), kind, subset)
+    origin = located(Path(folder), subset)
     return dataclasses.replace(origin, location=location, stamp=fingerprint(origin.stamp, seed))
 
 
@@ -116,6 +120,7 @@ def _wikiart(whole: Source) -> Source:
         entry._replace(label=label, split=None) for entry in whole.entries if (label := labels[entry.label]) is not None
     ]
     subset = listed_source(list(WIKIART_STYLES), entries)
+    subset.known_bad.extend(entry.id for entry in entries if entry.id.endswith(_WIKIART_DAMAGED))
     if unused := [style for style, label in zip(whole.classes, labels, strict=True) if label is None]:
         subset.notes.append(f"Left out the styles that the paper does not use: {listed(unused)}.")
     return subset

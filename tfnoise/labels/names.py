@@ -1,5 +1,6 @@
 """Matching the names that people write to a dataset's classes."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -25,3 +26,12 @@ class ClassIndex:
     def find(self, name: str) -> int | None:
         index = self._exact.get(name)
         return self._loose.get(folded(name)) if index is None else index
+
+
+def has_two_orders(classes: Sequence[str]) -> bool:
+    """Whether names that were sorted as text would sort otherwise by their numbers, as 10 and 2 do."""
+
+    def by_numbers(name: str) -> list[str | float]:
+        return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
+
+    return list(classes) == sorted(classes) != sorted(classes, key=by_numbers)

@@ -8,9 +8,9 @@ import numpy as np
 
 from tfnoise.labels import noise
 from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
-from tfnoise.labels.names import ClassIndex
+from tfnoise.labels.names import ClassIndex, has_two_orders
 from tfnoise.labels.wordnet import wordnet_hierarchy
-from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.errors import UserError, listed
 from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.data import NoiseSettings
@@ -24,7 +24,18 @@ class NoiseModel:
     distances: np.ndarray | None = None
 
 
-def noise_model(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+def noise_model(settings: NoiseSettings, classes: Sequence[str], trust_order: bool = False) -> NoiseModel:
+    """`trust_order` takes a matrix without names in the classes' own order, as a run that has begun with it did."""
+    if (
+        settings.matrix
+        and has_two_orders(classes)
+        and not trust_order
+        and not _has_names(absolute(settings.matrix), classes)
+    ):
+        raise UserError(
+            f"{settings.matrix} does not name its classes, and they could be in the order of their text "
+            f"({listed(classes, 5)}) or of their numbers. Give a CSV file with the names above or beside the matrix."
+        )
     if len(classes) > noise.MAX_CLASSES:
         raise UserError(f"Label noise is limited to {noise.MAX_CLASSES:,} classes; this dataset has {len(classes):,}.")
     return NOISE_MODELS[settings.noise or ""](settings, classes)
@@ -47,7 +58,7 @@ def _pair(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
 
 def _given(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
     path = absolute(settings.matrix or "")
-    matrix = read_array(path) if path.suffix.lower() == ".npy" else _read_matrix(path, classes)
+    matrix = read_array(path) if path.suffix.lower() == ".npy" else _read_matrix(path, classes)[0]
     return NoiseModel(noise.checked_matrix(matrix.astype(np.float64), classes), [])
 
 
@@ -80,8 +91,12 @@ def read_array(path: Path) -> np.ndarray:
     return array
 
 
-def _read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
-    """Bare numbers in class order, or with class names above, beside or both, in any order."""
+def _has_names(path: Path, classes: Sequence[str]) -> bool:
+    return path.suffix.lower() != ".npy" and _read_matrix(path, classes)[1]
+
+
+def _read_matrix(path: Path, classes: Sequence[str]) -> tuple[np.ndarray, bool]:
+    """Bare numbers in class order, or with names above, beside or both, in any order; and whether it had names."""
     count, index = len(classes), ClassIndex(classes)
 
     def order(names: list[str]) -> list[int] | None:
@@ -112,7 +127,7 @@ def _read_matrix(path: Path, classes: Sequence[str]) -> np.ndarray:
     matrix = np.empty((count, count))
     places = np.ix_(named_rows or columns or range(count), columns or named_rows or range(count))
     matrix[places] = [[_number(cell) for cell in cells[-count:]] for _, cells in rows]
-    return matrix
+    return matrix, bool(named_rows or columns)
 
 
 def _number(cell: str) -> float | None:

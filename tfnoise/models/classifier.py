@@ -36,7 +36,7 @@ class Blueprint:
         return round(self.rule.height * factor), round(self.rule.width * factor)
 
     def to_json(self) -> dict[str, Any]:
-        content = dataclasses.asdict(self) | {"classes": list(self.classes)}
+        content = dataclasses.asdict(self) | {"classes": list(self.classes), "rule": self.rule.to_json()}
         return {"resize" if name == "rule" else name: value for name, value in content.items()}
 
     @classmethod

@@ -1,5 +1,10 @@
 """A SavedModel that stands alone."""
 
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tfnoise.models.classifier import Classifier
@@ -17,9 +22,32 @@ def export(classifier: Classifier, folder: Path) -> None:
     module.weights = [weight.value for weight in classifier.weights]
     module.classes = tf.Variable(blueprint.classes, trainable=False)
     module.serve = tf.function(classifier.call, input_signature=[images], autograph=False)
-    with staged(folder) as stage:
+    with staged(folder) as stage, plain_path(stage) as place:
         try:
-            tf.saved_model.save(module, str(stage), signatures=module.serve)
+            tf.saved_model.save(module, str(place), signatures=module.serve)
         except tf.errors.OpError as error:
             raise OSError(f"Could not write {folder}: {error.message.splitlines()[0]}") from error
-        write_json(stage / DESCRIPTION, blueprint.to_json())
+        write_json(place / DESCRIPTION, blueprint.to_json())
+
+
+@contextmanager
+def plain_path(folder: Path) -> Iterator[Path]:
+    """A stand-in for a folder that TensorFlow is to read or, if it is not there yet, to write.
+
+    It takes `[1]` in a path for a pattern, and on Windows it finds no folder whose path is not ASCII.
+    """
+    if _is_plain(folder):
+        yield folder
+        return
+    homes = (tempfile.gettempdir(), os.environ.get("PUBLIC"), os.environ.get("PROGRAMDATA"))
+    with tempfile.TemporaryDirectory(dir=next(filter(_is_plain, filter(None, homes)), None)) as home:
+        place, is_new = Path(home) / "model", not folder.exists()
+        if not is_new:
+            shutil.copytree(folder, place)
+        yield place
+        if is_new:
+            shutil.move(place, folder)
+
+
+def _is_plain(path: Path | str) -> bool:
+    return str(path).isascii() and not set("[]*?") & set(str(path))

@@ -1,6 +1,7 @@
 """Opens whatever `--model_dir` names as one kind of thing."""
 
 import dataclasses
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.probes import ModelSettings
 from tfnoise.storage import run_files
-from tfnoise.storage.files import read_json
+from tfnoise.storage.files import fingerprint, read_json
 from tfnoise.storage.tables import read_text
 
 Function = Callable[[tf.Tensor], tf.Tensor]
@@ -35,6 +36,20 @@ class Model:
     path: Path = Path()
     # From images to the outputs of named blocks, or of a `.keras` file's layers; a SavedModel has none.
     activations: Callable[[tf.Tensor], dict[str, tf.Tensor]] | None = None
+    has_names: bool = True  # or its classes only count its outputs
+
+    @property
+    def run_folder(self) -> Path | None:
+        """Also of a run's export, while that lies in it."""
+        folder = self.path.parent if self.path.name == run_files.SAVED_MODEL else self.path
+        return folder if (folder / run_files.DESCRIPTION).exists() else None
+
+    @property
+    def stamp(self) -> str:
+        """Changes when its files do."""
+        kinds = (".safetensors", ".keras", ".pb", ".index")
+        paths = [self.path, *self.path.glob("*"), *self.path.glob("variables/*")]
+        return fingerprint(sorted((str(path), path.stat().st_mtime_ns) for path in paths if path.suffix in kinds))
 
     @property
     def seen(self) -> tuple[int, int]:
@@ -84,22 +99,26 @@ def as_model(classifier: Classifier) -> Model:
 
 def _saved_model(path: Path) -> tuple[Function, tf.TensorSpec]:
     try:
-        loaded = tf.saved_model.load(str(path))
+        with export.plain_path(path) as place:
+            loaded = tf.saved_model.load(str(place))
         key = "serving_default" if "serving_default" in loaded.signatures else "serve"
         ((argument, spec),) = loaded.signatures[key].structured_input_signature[1].items()
         (output,) = loaded.signatures[key].structured_outputs
-    except (KeyError, ValueError, OSError, tf.errors.OpError) as error:
+    except (KeyError, IndexError, ValueError, OSError, RuntimeError, tf.errors.OpError) as error:
         raise UserError(
-            f"{path} is not a SavedModel whose serving signature has one input and one output: {error}"
+            f"{path} is damaged, or is not a SavedModel whose serving signature has one input and one output: {error}"
         ) from error
     return lambda images: loaded.signatures[key](**{argument: images})[output], spec
 
 
 def _keras_file(path: Path) -> tuple[Function, tf.TensorSpec, keras.Model]:
     try:
+        with zipfile.ZipFile(path) as archive:  # Keras reads the weights without their checksum
+            if member := archive.testzip():
+                raise ValueError(f"its {member} is damaged")
         model = keras.saving.load_model(path, compile=False)
         (only_input,) = model.inputs
-    except (ValueError, TypeError, AttributeError, OSError) as error:
+    except (ValueError, TypeError, AttributeError, OSError, zipfile.BadZipFile) as error:
         reason = str(error).strip().partition("\n")[0][:300]
         raise UserError(
             f"{path} cannot be loaded as a model with one input ({reason}). Try a SavedModel from model.export."
@@ -130,7 +149,13 @@ def _foreign(function: Function, spec: tf.TensorSpec, graph: keras.Model | None,
     if sample.ndim != 2 or sample.shape[1] < 2:
         raise UserError(f"The model returns {sample.shape[1:]} for an image, but must return one score for each class.")
     classes = _class_names(settings.classes, sample.shape[1])
-    model = Model(raw, classes, ResizeRule(height, width), activations=None if graph is None else activations)
+    model = Model(
+        raw,
+        classes,
+        ResizeRule(height, width),
+        activations=None if graph is None else activations,
+        has_names=bool(settings.classes),
+    )
     if (sample >= 0).all() and np.allclose(sample.sum(axis=1), 1, atol=1e-3):
         say("The model ends in a softmax, so its scores are taken to be the logarithms of its outputs.")
         return dataclasses.replace(model, scores=lambda images: tf.math.log(tf.maximum(raw(images), 1e-37)))

@@ -9,6 +9,7 @@ import safetensors.numpy
 from tfnoise.data.images import ResizeRule
 from tfnoise.labels.hierarchies import imagenet_names
 from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.models.runs import has_hole
 from tfnoise.runtime.errors import UserError, listed
 
 PREFIX = "hf:"
@@ -59,6 +60,8 @@ def load_pretrained(folder: Path) -> Classifier:
         weights = from_torch(safetensors.numpy.load_file(folder / WEIGHTS))
     except safetensors.SafetensorError as error:
         raise UserError(f"{folder / WEIGHTS} is damaged ({error}). Download it again.") from error
+    if has_hole(weights):
+        raise UserError(f"{folder / WEIGHTS} is damaged (a stretch of it is blank). Download it again.")
     weights |= {
         "pixel_mean": np.array(config["mean"]),
         "pixel_std": np.array(config["std"]),

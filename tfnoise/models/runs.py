@@ -1,5 +1,6 @@
 """A run's weights, and how its classifier is read back."""
 
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,12 @@ import safetensors.numpy
 
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.runtime.backend import keras, tf
-from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.errors import Damaged, UserError, quoted
 from tfnoise.storage.files import from_json, read_json, staged, to_json
 from tfnoise.storage.run_files import DESCRIPTION, FLAGS, WEIGHTS
+
+_HOLE = 8192  # values
+_REMEDY = "Delete it, and run the run's training command again."
 
 
 def write_weights(path: Path, variables: Mapping[str, keras.Variable | tf.Variable], about: dict[str, Any]) -> None:
@@ -19,7 +23,7 @@ def write_weights(path: Path, variables: Mapping[str, keras.Variable | tf.Variab
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise FloatingPointError("a weight is not finite")
     with staged(path) as stage:
-        stage.write_bytes(safetensors.numpy.save(arrays, {"about": to_json(about)}))
+        stage.write_bytes(safetensors.numpy.save(arrays, {"about": to_json(about), "crc32": _checksum(arrays)}))
 
 
 def read_weights(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -27,9 +31,30 @@ def read_weights(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "np") as file:
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-            return arrays, from_json((file.metadata() or {}).get("about", ""), path)
+            metadata = file.metadata() or {}
     except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Delete it, and run the run's training command again.") from error
+        raise Damaged(f"{path} is damaged ({error}). {_REMEDY}") from error
+    if metadata["crc32"] != _checksum(arrays) if "crc32" in metadata else has_hole(arrays):
+        raise Damaged(f"{path} is damaged (its values are not those that were written). {_REMEDY}")
+    return arrays, from_json(metadata.get("about", ""), path)
+
+
+def has_hole(arrays: Mapping[str, np.ndarray]) -> bool:
+    """For files without a checksum. A broken copy leaves long stretches of zeros, which no trained kernel has."""
+    for name, array in arrays.items():
+        if array.ndim > 1 and not name.startswith("optimizer.") and "codebook" not in name:
+            blocks = array.ravel()[: array.size // _HOLE * _HOLE].reshape(-1, _HOLE)
+            is_unused = name.startswith("head.") and not array.any()
+            if not (is_unused or blocks.any(axis=1).all()):
+                return True
+    return False
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    crc = 0
+    for name in sorted(arrays):
+        crc = zlib.crc32(np.ascontiguousarray(arrays[name]).data, crc)
+    return f"{crc:08x}"
 
 
 def load_run(folder: Path) -> Classifier:
@@ -38,7 +63,7 @@ def load_run(folder: Path) -> Classifier:
     if not (folder / WEIGHTS).exists():
         raise UserError(
             f"The run in {folder} is not finished. Resume it with: "
-            f"tfnoise {command_of(description)} --flagfile={folder / FLAGS} --run_dir={folder}"
+            f"tfnoise {command_of(description)} --flagfile={quoted(folder / FLAGS)} --run_dir={quoted(folder)}"
         )
     return Classifier.from_weights(Blueprint.from_json(description), read_weights(folder / WEIGHTS)[0])
 

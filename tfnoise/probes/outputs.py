@@ -1,25 +1,50 @@
 """Where a probe leaves its results: JSON, pictures and TensorBoard events."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from tfnoise.reporting import figures
-from tfnoise.runtime.backend import tf
+from tfnoise.reporting.events import Events
+from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import Settings, absolute
+from tfnoise.settings.data import COLUMN_FLAGS
 from tfnoise.storage import run_files
-from tfnoise.storage.files import fingerprint, slug, write_json
+from tfnoise.storage.files import fingerprint, read_json, slug, to_json
+from tfnoise.storage.outputs import adopt, output, require_free
+
+_OUTPUTS = {
+    "attack": (
+        "attack.json",
+        "accuracy.png",
+        "examples.png",
+        "perturbation.npy",
+        "adversarial.csv",
+        "adversarial-*.npy",
+    ),
+    "cca": ("cca.json", "similarity.png", "geometry-*.png"),
+}
 
 
-def probe_folder(out_dir: str | None, subject: Path, name: str, settings: Settings) -> Path:
-    """Made at once, so that a folder which cannot be written is found before the long work."""
-    name = f"{name}-{fingerprint(dataclasses.asdict(settings))[:6]}"
+def probe_folder(out_dir: str | None, subject: Path, probe: str, kind: str, settings: Settings) -> Path:
+    """Made and checked at once, so that a folder which cannot be written is found before the long work."""
+    flags = {name: value for name, value in dataclasses.asdict(settings).items() if value or name not in COLUMN_FLAGS}
+    name = f"{kind}-{fingerprint(flags)[:6]}"
     is_run = (subject / run_files.DESCRIPTION).exists()
     folder = absolute(out_dir or (subject / run_files.PROBES / name if is_run else f"runs/{slug(subject.stem)}-{name}"))
     folder.mkdir(parents=True, exist_ok=True)
+    outputs = [path for pattern in _OUTPUTS[probe] for path in folder.glob(pattern)]
+    with suppress(OSError, UserError):
+        if "flags" in read_json(folder / f"{probe}.json"):
+            adopt(
+                folder, (path.name for pattern in itertools.chain(*_OUTPUTS.values()) for path in folder.glob(pattern))
+            )
+    require_free(path for path in outputs if not getattr(settings, "perturbation", None) or path.suffix != ".npy")
     return folder
 
 
@@ -34,14 +59,13 @@ def record(
     """Writes `PROBE.json` last. `points` are a curve's name, a step and a value. Returns the result with its folder."""
     for old in (folder / run_files.EVENTS).glob(f"events.out.tfevents.*.{probe}"):
         old.unlink()
-    writer = tf.summary.create_file_writer(str(folder / run_files.EVENTS), filename_suffix=f".{probe}")
-    with writer.as_default(0):
-        for name, step, value in points:
-            tf.summary.scalar(f"{probe}/{name}", value, step)
-        for name, figure in pictures.items():
-            figures.save(figure, path := folder / f"{name}.png")
-            tf.summary.image(f"{probe}/{name}", tf.io.decode_png(path.read_bytes(), 3)[None])
-    writer.close()
+    events = Events(folder / run_files.EVENTS, f".{probe}")
+    for name, step, value in points:
+        events.scalar(f"{probe}/{name}", value, step)
+    for name, figure in pictures.items():
+        figures.save(figure, path := folder / f"{name}.png")
+        events.figure(f"{probe}/{name}", path.read_bytes(), 0)
     result = result | {"out_dir": str(folder)}
-    write_json(folder / f"{probe}.json", result | {"flags": dataclasses.asdict(settings)})
+    with output(folder / f"{probe}.json") as stage:
+        stage.write_text(to_json(result | {"flags": dataclasses.asdict(settings)}), encoding="utf-8")
     return result

@@ -7,14 +7,17 @@ from typing import Any
 import joblib
 import numpy as np
 
-from tfnoise.data.images import BadImage, ResizeRule, open_image, view
-from tfnoise.data.label_sets import open_stored
-from tfnoise.data.sources.folders import find_images
+from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.data.encoding import Unreadable, decode, encode
+from tfnoise.data.images import ResizeRule
+from tfnoise.data.label_lookup import named_labels
+from tfnoise.data.overlap import seen_by
+from tfnoise.data.sources.folders import contents_of
 from tfnoise.labels.confidence import softmax
 from tfnoise.labels.hierarchies import readable
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import FixedScorer
-from tfnoise.models.subjects import dataset_for, match_classes
+from tfnoise.models.subjects import dataset_for, images_to_score, match_classes
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import bar, say
 from tfnoise.settings.probes import PredictSettings
@@ -30,19 +33,16 @@ def predict(settings: PredictSettings) -> dict[str, Any]:
 def _image_files(path: Path) -> list[Path]:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    files = [path / name for name in find_images(path)[0]] if path.is_dir() else [path]
+    files = [path / name for name in contents_of(path).images] if path.is_dir() else [path]
     if not files:
         raise UserError(f"{path} holds no images.")
     return files
 
 
 def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
-    """The image, or what is wrong with it."""
-    try:
-        with path.open("rb") as file:
-            return rule.crop(view(open_image(file), rule))
-    except (BadImage, OSError) as error:
-        return str(error)
+    """The image as a dataset would hold it, or what is wrong with it."""
+    encoded = encode(str(path), rule)
+    return encoded.problem if isinstance(encoded, Unreadable) else rule.crop(decode(encoded.image, rule))
 
 
 def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
@@ -72,16 +72,23 @@ def _prediction(path: Path, chances: np.ndarray, model: Model) -> dict[str, Any]
     return {"path": str(path), "class": name, "confidence": float(chances.max()), "name": readable(name)}
 
 
+def _training_images(model: Model, dataset: Dataset, settings: PredictSettings) -> Examples:
+    label_set = named_labels(dataset, settings.labels) if settings.labels else None
+    examples = label_set.applied_to(dataset.train) if label_set else dataset.train
+    if not len(examples):
+        raise UserError(f"Label set {settings.labels} drops every training image.")
+    if model.run_folder and (count := seen_by(model.run_folder, settings.data_folders).mask(dataset, examples).sum()):
+        say(f"The model trained on {count:,} of these {len(examples):,} pictures, so this is no test accuracy.")
+    return examples
+
+
 def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
     dataset = dataset_for(model, settings)
     outputs = match_classes(model, dataset)
-    examples = dataset.test if settings.split == "test" else dataset.train
-    if settings.labels:
-        examples = open_stored(dataset, settings.labels).applied_to(examples)
-    if not len(examples):
-        raise UserError(
-            f"Dataset {dataset.name} has no {settings.split} images. To score the others, use --split=train."
-        )
+    if settings.split == "test":
+        examples, left_out = images_to_score(model, dataset, settings.labels, settings.data_folders)
+    else:
+        examples, left_out = _training_images(model, dataset, settings), 0
     among_all, among_these = [], []
     with bar("Scoring", len(examples)) as progress:
         for scores in FixedScorer(model.scores, model.rule, model.seen).batches(examples):
@@ -92,6 +99,7 @@ def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
         "dataset": dataset.name,
         "split": settings.split,
         "images": len(examples),
+        "left_out": left_out,
         "accuracy": float(np.mean(np.concatenate(among_all) == outputs[examples.labels])),
         "accuracy_among_dataset_classes": float(np.mean(np.concatenate(among_these) == examples.labels)),
     }

@@ -10,21 +10,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
-from PIL import Image
 
 from tfnoise.labels.hierarchies import readable
-from tfnoise.storage.files import staged
+from tfnoise.storage.outputs import output
 
 _MOST_NAMED, _MOST_ON_A_SHEET, _LONGEST_NAME = 40, 100, 18
 
 
 def save(figure: Figure, path: Path) -> None:
-    with staged(path) as stage:
-        stage.write_bytes(png(figure))
-
-
-def to_pixels(figure: Figure) -> np.ndarray:
-    return np.asarray(Image.open(io.BytesIO(png(figure))).convert("RGB"))
+    """In the format that its name gives."""
+    with output(path) as stage:
+        stage.write_bytes(rendered(figure, kind=path.suffix[1:].lower() or "png"))
 
 
 def confusion_figure(counts: np.ndarray, classes: Sequence[str]) -> Figure:
@@ -74,11 +70,11 @@ def tensors_beside_targets(
     return figure
 
 
-def png(figure: Figure, dpi: int = 110) -> bytes:
+def rendered(figure: Figure, dpi: int = 110, kind: str = "png") -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names in scripts that the font lacks
-        figure.savefig(file, format="png", dpi=dpi)
+        figure.savefig(file, format=kind, dpi=dpi)
     return file.getvalue()
 
 

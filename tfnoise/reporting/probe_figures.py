@@ -38,7 +38,7 @@ def distance_by_layer(rows: Sequence[Mapping[str, Any]], metric: str) -> Figure:
     axes = figure.subplots()
     layers = list(dict.fromkeys(row["layer"] for row in rows))
     for model in dict.fromkeys(row["model"] for row in rows):
-        mine = [row for row in rows if row["model"] == model]
+        mine = [row for row in rows if row["model"] == model and row["distance"] is not None]
         places = [layers.index(row["layer"]) for row in mine]
         (line,) = axes.plot(places, [row["distance"] for row in mine], "o-", label=f" {model[-40:]}")
         axes.plot(places, [row["chance"] for row in mine], ":", marker="_", color=line.get_color())

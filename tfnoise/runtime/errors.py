@@ -1,11 +1,18 @@
 """The error for mistakes that the user can mend, and the wording that such errors share."""
 
 import difflib
+import re
+import shlex
+import sys
 from collections.abc import Iterable
 
 
 class UserError(ValueError):
     """Bad input. The message gives the cause and the remedy; commands print it without a traceback."""
+
+
+class Damaged(UserError):
+    """A stored file is not as it was written."""
 
 
 def choose(name: str, known: Iterable[str], what: str) -> str:
@@ -23,3 +30,11 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def quoted(word: object) -> str:
+    """A word of a suggested command, as this system's shell needs it. Windows knows only double quotes."""
+    text = str(word)
+    if sys.platform != "win32":
+        return shlex.quote(text)
+    return text if re.fullmatch(r"[\w./\\:-]+", text) else f'"{text}"'

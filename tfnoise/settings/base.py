@@ -32,12 +32,18 @@ def setting(default: Any, help: str, *, choices: Collection[str] = (), limit: Li
     return dataclasses.field(default=default, metadata={"help": help, "choices": choices, "limit": limit})
 
 
+class UnsetSeed(int):
+    """The default, as against a 0 that the user gave. Only a given seed changes a dataset's split."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What every command takes. Settings that hold a path accept a `Path` too."""
 
-    seed: int = setting(0, "Seed of every random choice.", limit=(lambda n: 0 <= n < 2**31, "from 0 to 2**31 - 1"))
-    data_dir: str | None = setting(None, "Where baked data lives. Default: $TFNOISE_DATA_DIR, else your cache folder.")
+    seed: int = setting(
+        UnsetSeed(0), "Seed of every random choice.", limit=(lambda n: 0 <= n < 2**31, "from 0 to 2**31 - 1")
+    )
+    data_dir: str | None = setting(None, "Where baked data lives. Default: $TFNOISE_DATA_DIR, else your data folder.")
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -60,9 +66,19 @@ class Settings:
         return kind(**{name: getattr(self, name) for name in shared} | changes)
 
     @property
+    def data_folders(self) -> list[Path]:
+        """Where datasets are looked for. Releases up to 0.3 kept them in the cache."""
+        given = self.data_dir or os.environ.get("TFNOISE_DATA_DIR")
+        return [absolute(given)] if given else list(default_folders())
+
+    @property
     def data_folder(self) -> Path:
-        folder = self.data_dir or os.environ.get("TFNOISE_DATA_DIR") or platformdirs.user_cache_dir("tfnoise")
-        return absolute(folder)
+        return self.data_folders[0]
+
+
+def default_folders() -> tuple[Path, Path]:
+    """The user's data folder and cache folder."""
+    return absolute(platformdirs.user_data_dir("tfnoise")), absolute(platformdirs.user_cache_dir("tfnoise"))
 
 
 def absolute(path: str | Path) -> Path:

@@ -1,11 +1,14 @@
 """The settings of datasets, label sets and codebooks."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfnoise.labels.targets import HIERARCHY_TARGET, TARGET_NAMES
-from tfnoise.runtime.errors import UserError, choose
+from tfnoise.runtime.errors import UserError, choose, listed
 from tfnoise.settings.base import FRACTION, HELD_OUT, POSITIVE, SHARE, SIDE, Settings, setting
 
+FIGURE_KINDS = ("", ".png", ".pdf", ".svg", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".eps")
+COLUMN_FLAGS = ("path_column", "label_column", "split_column")
 NOISES = ("uniform", "wordnet", "hierarchy", "pair", "matrix")
 NOISE_FLAGS = {  # and the noises that each goes with
     "noise_rate": ("uniform", "wordnet", "hierarchy", "pair"),
@@ -24,9 +27,9 @@ def idle_noise_flags(noise: str | None, target: str = "") -> list[str]:
 @dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
     source: str | None = setting(
-        None, "Images to bake: a folder, a zip or tar archive, a CSV file, or tfds:NAME. Default: the embedded set."
+        None, "Images to bake: a folder, an archive, a table, a .npz file, or tfds:NAME. Default: the embedded set."
     )
-    dataset: str | None = setting(None, "Name of the baked dataset. Default: named after the source.")
+    dataset: str | None = setting(None, "Name of the baked dataset, or NAME@VERSION. Default: named after the source.")
     image_size: int | None = setting(
         None,
         "Side, in pixels, of the square that networks see. Default: the images' own size, at most 224.",
@@ -36,6 +39,16 @@ class DataSettings(Settings):
         None, "Share of the images kept for testing, if the source has no test split. Default: 0.2.", limit=HELD_OUT
     )
     skip_bad: bool = setting(False, "Leave out unreadable image files instead of stopping.")
+    path_column: str | None = setting(None, "For a table that is ambiguous: the column that names the images.")
+    label_column: str | None = setting(None, "The same for the labels. Give folder to use the folders' names instead.")
+    split_column: str | None = setting(None, "The same for the split.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruneSettings(Settings):
+    paths: tuple[str, ...] = setting((), "Folders to search for runs that were copied here. Default: this one.")
+    dataset: str | None = setting(None, "The one dataset to prune. Default: all.")
+    dry_run: bool = setting(False, "Only say what would be freed.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +81,9 @@ class NoiseSettings(DataSettings):
     matrix: str | None = setting(
         None, "A CSV or .npy file for matrix noise: row i holds the chance of each label for true class i."
     )
-    labels: str | None = setting(None, "Name of a stored label set, to use in place of the dataset's labels.")
+    labels: str | None = setting(
+        None, "A stored label set to use in place of the dataset's labels: NAME, or NAME@N for an earlier state."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,17 +100,22 @@ class NoiseSettings(DataSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelSettings(NoiseSettings):
-    import_csv: str | None = setting(None, "A CSV file of people's labels, with an id column, to store as a label set.")
+    import_csv: str | None = setting(None, "A table of people's labels, with a column that names the images, to store.")
     column: str | None = setting(None, "The column of --import_csv that holds the labels. Default: label or decision.")
-    csv: str | None = setting(None, "Write the label set to this file as id,clean,label.")
-    png: str | None = setting(None, "Draw the transition matrix, and the class distances, to this file.")
+    trust_order: bool = setting(False, "Import labels that agree with the dataset's only by chance.")
+    csv: str | None = setting(None, "Write the label set to this file as id,clean,label; a review, as id,given,label.")
+    png: str | None = setting(
+        None, "Draw the transition matrix, and the class distances, to this .png, .pdf or .svg file."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if sum(map(bool, (self.noise, self.import_csv, self.labels))) != 1:
             raise UserError("Give one of --noise (to simulate), --import_csv (to import) or --labels (a stored set).")
-        if self.column and not self.import_csv:
-            raise UserError("--column goes with --import_csv.")
+        for name in ("column", "trust_order"):
+            if getattr(self, name) and not self.import_csv:
+                raise UserError(f"--{name} goes with --import_csv.")
+        _check_figure(self.png)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,9 +144,15 @@ class CodebookSettings(NoiseSettings):
 @dataclass(frozen=True, kw_only=True)
 class TargetSettings(CodebookSettings):
     npy: str | None = setting(None, "Write the codebook to this file as a [K, H, W, C] array.")
-    png: str | None = setting(None, "Draw a contact sheet of the labels to this file.")
+    png: str | None = setting(None, "Draw a contact sheet of the labels to this .png, .pdf or .svg file.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.target == "Category":
             raise UserError("Category is one-hot and needs no codebook. Name a tensor label, as in --target=Crypt_Gs2.")
+        _check_figure(self.png)
+
+
+def _check_figure(name: str | None) -> None:
+    if name and Path(name).suffix.lower() not in FIGURE_KINDS:
+        raise UserError(f"--png={name} must end in one of {listed(FIGURE_KINDS[1:])}.")

@@ -6,7 +6,6 @@ from fractions import Fraction
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, at_least, comma_list, setting
 from tfnoise.settings.data import DataSettings, NoiseSettings
-from tfnoise.settings.probes import ModelSettings
 
 ATTACKS = ("auto", "fgsm", "bim", "pgd", "apgd", "square", "gap")
 NORMS = ("linf", "l2")
@@ -43,7 +42,9 @@ class ModelSettings(DataSettings):
 @dataclass(frozen=True, kw_only=True)
 class PredictSettings(ModelSettings):
     paths: tuple[str, ...] = setting((), "Image files or folders. With none, the model is scored on the dataset.")
-    labels: str | None = setting(None, "When scoring a dataset: a stored label set to score against.")
+    labels: str | None = setting(
+        None, "When scoring a dataset: a label set to score against, or none. Default: the run's."
+    )
     split: str = setting("test", "When scoring a dataset: which images.", choices=("test", "train"))
 
     def __post_init__(self) -> None:
@@ -73,7 +74,7 @@ class AttackSettings(ModelSettings):
         None, "For bim and pgd: a step as a share of ε. Default: bim 1 / steps, pgd 2.5 / steps.", limit=POSITIVE
     )
     limit: int = setting(1000, "Most test images to attack, chosen by the seed.", limit=at_least(1))
-    labels: str | None = setting(None, "A stored label set to score against.")
+    labels: str | None = setting(None, "A label set to score against, or none. Default: the run's.")
     perturbation: str | None = setting(None, "For gap: a saved perturbation.npy to try, in place of training one.")
     save: bool = setting(False, "Keep the adversarial images, as .npy files.")
     out_dir: str | None = setting(None, _OUT_DIR_HELP)
@@ -142,5 +143,5 @@ class AuditSettings(NoiseSettings):
         "A run or ImageNet weights whose features judge the labels, or none to train on the images themselves. "
         "Default: ImageNet weights for up to 10,000 images, and none for more.",
     )
-    flip: bool = setting(True, "Let a judge that is trained here mirror images. Use --noflip for text and the like.")
+    flip: bool | None = setting(None, "Let a judge that is trained here mirror images. Default: as for train.")
     out_dir: str | None = setting(None, "Folder for issues.csv and report.html. Default: audits/DATASET.")

@@ -24,7 +24,7 @@ class RunSettings(CodebookSettings):
         None, "Most images in one pass on one device. Default: what fits in about 5 GB.", limit=at_least(2)
     )
     learning_rate: float | None = setting(None, "Peak learning rate. Default: the recipe's.", limit=POSITIVE)
-    flip: bool = setting(True, "Mirror training images. Use --noflip for text, digits and the like.")
+    flip: bool | None = setting(None, "Mirror training images. Default: unless that turns one class into another.")
     robust: bool = setting(False, "Give less weight to labels that the network finds unlikely, as they may be wrong.")
     precision: str | None = setting(
         None, "Arithmetic for training. Default: the fastest that the device has natively.", choices=PRECISIONS

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import zlib
@@ -12,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.errors import Damaged, UserError
 from tfnoise.runtime.progress import say
 
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ def from_json(text: str | bytes, path: Path) -> dict[str, Any]:
         content = json.loads(text)
         version = content.pop("format_version")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or was not written by tfnoise. Move it away and run again.") from error
+        raise Damaged(f"{path} is damaged, or was not written by tfnoise. Move it away and run again.") from error
     if version > FORMAT_VERSION:
         raise UserError(f"{path} has format version {version}, from a newer tfnoise. Upgrade tfnoise to open it.")
     return content
@@ -76,10 +77,25 @@ def staged(path: Path) -> Iterator[Path]:
         if stage.is_dir() and path.exists():  # folders cannot be swapped in one step; `locked` undoes half a swap
             _remove(_beside(path, "old"))
             path.rename(_beside(path, "old"))
+        if stage.is_file():  # or a power cut could leave the name on an empty file
+            with stage.open("r+b") as file:
+                os.fsync(file.fileno())
         stage.replace(path)
         _remove(_beside(path, "old"))
     finally:
         _remove(stage)
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """An empty folder on the same disk, for a process that has locked `path`. A rerun clears what a kill left."""
+    scratch = _beside(path, "partial")
+    _remove(scratch)
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        _remove(scratch)
 
 
 @contextmanager
@@ -98,6 +114,19 @@ def locked(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def link(path: Path, name: Path) -> None:
+    """Gives a file that never changes a second name, at no cost in space where the file system allows."""
+    if name.exists() and name.samefile(path):
+        return
+    stage = _beside(name, "partial")
+    stage.unlink(missing_ok=True)
+    try:
+        stage.hardlink_to(path)
+    except OSError:
+        shutil.copyfile(path, stage)
+    stage.replace(name)
 
 
 def _beside(path: Path, suffix: str) -> Path:

@@ -2,22 +2,35 @@
 
 import dataclasses
 import functools
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Dataset
-from tfnoise.data.label_sets import path_of
+from tfnoise.data.label_lookup import named_labels
+from tfnoise.data.label_sets import LabelSet, path_of
+from tfnoise.data.mirroring import mirror_pair
+from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import Settings, absolute, as_flags
-from tfnoise.settings.data import DataSettings
+from tfnoise.settings.data import COLUMN_FLAGS, DataSettings
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import checksum, fingerprint, slug
 from tfnoise.studies.grid import PROBES, Cell, Probe
 
 _FILE_FLAGS = ("hierarchy", "matrix", "target", "speech_dir", "perturbation")
-_UNNAMED_FLAGS = ("source", "dataset", "data_dir", "skip_bad", "checkpoint_seconds", "model_dir", "reference")
+_UNNAMED_FLAGS = (
+    *COLUMN_FLAGS,
+    "source",
+    "dataset",
+    "data_dir",
+    "skip_bad",
+    "checkpoint_seconds",
+    "model_dir",
+    "reference",
+)
 
 
 @dataclass(frozen=True)
@@ -39,13 +52,18 @@ class Planner:
 
     def __init__(self, study_dir: Path) -> None:
         self._study_dir, self._open = study_dir, functools.cache(open_dataset)
+        self._labels = functools.cache(_label_set)
 
     def run(self, settings: TrainSettings, name: str = "the reference run") -> Job:
         dataset = self._dataset(settings)
         words = settings.model, Path(settings.target).stem, settings.noise, settings.noise_rate, f"seed{settings.seed}"
         label = slug("-".join(str(word) for word in words if word))
-        folder = self._study_dir / "runs" / f"{label}-{_key(settings, dataset)}"
+        folder = self._study_dir / "runs" / f"{label}-{self._key(settings, dataset)}"
         values = dataclasses.asdict(settings) | _baked(dataset) | {"run_dir": folder}
+        if settings.labels and (
+            state := (label_set := self._labels(dataset, settings.labels)) and label_set.about.get("state")
+        ):
+            values["labels"] = f"{settings.labels.partition('@')[0]}@{state}"
         return Job(name, "train", tuple(as_flags(values)), folder)
 
     def probes(self, cell: Cell) -> list[Job]:
@@ -62,7 +80,7 @@ class Planner:
         words = [*as_flags(given | {"reference": reference and reference.folder}), *probe.words]
         settings, _ = PROBES[probe.command].parse(words)
         dataset = self._dataset(settings if settings.source or settings.dataset else cell.settings)
-        key = fingerprint(_key(settings, dataset), reference and reference.folder.name)[:8]
+        key = fingerprint(self._key(settings, dataset), reference and reference.folder.name)[:8]
         folder = run.folder / run_files.PROBES / f"{probe.command}-{key}"
         words.append(f"--{'run_dir' if probe.command == 'transfer' else 'out_dir'}={folder}")
         name = f"{' '.join([probe.command, *probe.words])} on {cell.name}"
@@ -71,22 +89,35 @@ class Planner:
     def _dataset(self, settings: DataSettings) -> Dataset:
         return self._open(settings.recast(DataSettings, seed=0))
 
+    def _key(self, settings: Settings, dataset: Dataset) -> str:
+        """Of the flags that are set, with files by their content. A flag added in a later release changes no key."""
+        values = {
+            field.name: value
+            for field in dataclasses.fields(settings)
+            if (value := getattr(settings, field.name)) != field.default and field.name not in _UNNAMED_FLAGS
+        }
+        files = {name: absolute(values[name]) for name in _FILE_FLAGS if name in values}
+        if values.get("flip") and not mirror_pair(dataset):  # it only says what would have been decided
+            del values["flip"]
+        if "labels" in values and (label_set := self._labels(dataset, values["labels"])):
+            if label_set.is_simulated:
+                files["labels"] = path_of(dataset, label_set.name)
+            else:
+                values["labels"] = [
+                    label_set.about.get("key") or fingerprint(label_set.ids.tolist(), label_set.labels.tolist())
+                ]
+        for name, path in files.items():
+            if path.exists():
+                values[name] = [checksum(file) for file in (path, *sorted(path.glob("*"))) if file.is_file()]
+        return fingerprint(values, dataset.fingerprint)[:8]
+
+
+def _label_set(dataset: Dataset, name: str) -> LabelSet | None:
+    with suppress(UserError):  # the job will say why, and the others go on
+        return named_labels(dataset, name)
+    return None
+
 
 def _baked(dataset: Dataset) -> dict[str, Any]:
-    return {"source": None, "dataset": dataset.name, "data_dir": dataset.folder.parent}
-
-
-def _key(settings: Settings, dataset: Dataset) -> str:
-    """Of the flags that are set, with files by their content. A flag added in a later release changes no key."""
-    values = {
-        field.name: value
-        for field in dataclasses.fields(settings)
-        if (value := getattr(settings, field.name)) != field.default and field.name not in _UNNAMED_FLAGS
-    }
-    files = {name: absolute(values[name]) for name in _FILE_FLAGS if name in values}
-    if "labels" in values:
-        files["labels"] = path_of(dataset, values["labels"])
-    for name, path in files.items():
-        if path.exists():
-            values[name] = [checksum(file) for file in (path, *sorted(path.glob("*"))) if file.is_file()]
-    return fingerprint(values, dataset.fingerprint)[:8]
+    """The very version, so that a change to the source while the study runs reaches none of its jobs."""
+    return {"source": None, "dataset": f"{dataset.name}@{dataset.version}", "data_dir": dataset.folder.parent}

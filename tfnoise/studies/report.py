@@ -11,7 +11,10 @@ from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.studies import ReportSettings
 from tfnoise.storage import run_files
+from tfnoise.storage.outputs import adopt, require_free
 from tfnoise.studies.results import Runs, find_runs, measurements
+
+TABLE, PAGE = "results.csv", "report.html"
 
 
 def report(settings: ReportSettings) -> dict[str, Any]:
@@ -22,18 +25,27 @@ def report(settings: ReportSettings) -> dict[str, Any]:
     return write_report(runs, absolute(settings.out_dir or (paths[0] if len(paths) == 1 else "report")))
 
 
+def check_report_folder(folder: Path) -> None:
+    """Refuses one in which the report would replace someone's files."""
+    table = folder / TABLE
+    if table.is_file() and table.read_bytes().startswith(b"run,dataset,model,target,"):
+        adopt(folder, (TABLE, PAGE))
+    require_free([table, folder / PAGE])
+
+
 def write_report(runs: Runs, folder: Path) -> dict[str, Any]:
+    check_report_folder(folder)
     rows = measurements(runs)
     unfinished = [run.name for run in runs if not (run / run_files.METRICS).exists()]
     if unfinished:
         say(f"{len(unfinished)} unfinished runs are left out of the report.")
-    write_measurements(folder / "results.csv", rows)
+    write_measurements(folder / TABLE, rows)
     finished = len(runs) - len(unfinished)
     content = {"finished": finished, "unfinished": unfinished, "shared": shared_settings(rows)}
-    write_page(folder / "report.html", "study.html", title=folder.name, sections=sections(rows), **content)
+    write_page(folder / PAGE, "study.html", title=folder.name, sections=sections(rows), **content)
     return {
         "finished": finished,
         "measurements": len(rows),
-        "results": str(folder / "results.csv"),
-        "report": str(folder / "report.html"),
+        "results": str(folder / TABLE),
+        "report": str(folder / PAGE),
     }

@@ -7,13 +7,14 @@ from typing import Any
 
 from tfnoise.reporting.measurements import Measurement
 from tfnoise.runtime.errors import UserError
+from tfnoise.settings.data import COLUMN_FLAGS
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
 from tfnoise.studies.grid import PROBES
 
 STUDY = "study.json"
 _ALWAYS = ("dataset", "model", "target", "noise", "noise_rate", "clusters", "labels", "train_fraction", "robust")
-_NEVER = ("seed", "source", "data_dir", "run_dir", "checkpoint_seconds", "skip_bad")
+_NEVER = (*COLUMN_FLAGS, "seed", "source", "data_dir", "run_dir", "checkpoint_seconds", "skip_bad")
 # A run's flags have the recipe's defaults written out, and those follow from the network and the amount of data.
 _DERIVED = ("recipe", "epochs", "batch_size", "learning_rate", "network_size", "images")
 _DERIVED_FROM = ("dataset", "model", "mode", "train_fraction", "steps", "labels")
@@ -87,6 +88,7 @@ def _probe(folder: Path) -> Iterator[_Reading]:
     if (folder / "attack.json").exists():
         result = read_json(folder / "attack.json")
         flags = result["flags"] | {"limit": result["images"], "epsilon": None}
+        flags["loss"] = flags["loss"] and result["results"][0].get("loss", flags["loss"])
         name = _titled("attack", flags)
         yield name, "accuracy", 0.0, result["clean_accuracy"]
         for row in (row for row in result["results"] if row["epsilon"]):
@@ -110,7 +112,7 @@ def _probe(folder: Path) -> Iterator[_Reading]:
 def _titled(command: str, flags: Mapping[str, Any]) -> str:
     """A probe's name: its command, and the flags that are not at their defaults."""
     always = _ALWAYS_IN_A_NAME[command]
-    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command].settings)}
+    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command].settings)} | {"flip": True}
     unnamed = {*_NEVER, "model_dir", "out_dir", "save"} - ({"source"} if not flags["dataset"] else set())
     names = [*always, *(name for name in flags if flags[name] != defaults[name] and name not in (*unnamed, *always))]
     return " ".join([command, *(f"{name}={flags[name]}" for name in names)])

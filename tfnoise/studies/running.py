@@ -9,10 +9,10 @@ from typing import Any
 from tfnoise.runtime.progress import duration, say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.studies import StudySettings
-from tfnoise.storage.files import locked, write_json
+from tfnoise.storage.files import locked, read_json, write_json
 from tfnoise.studies.grid import expand
 from tfnoise.studies.jobs import Job, Planner
-from tfnoise.studies.report import write_report
+from tfnoise.studies.report import check_report_folder, write_report
 from tfnoise.studies.results import STUDY, read_study
 from tfnoise.studies.workers import do_jobs
 
@@ -26,6 +26,9 @@ def study(settings: StudySettings) -> dict[str, Any]:
     runs = [planner.run(cell.settings, cell.name) for cell in cells]
     probes = [planner.probes(cell) for cell in cells]
     with locked(folder / STUDY):
+        check_report_folder(folder)
+        if (folder / STUDY).exists():
+            read_json(folder / STUDY)  # refuses another tool's file of that name
         listing = {
             _inside(folder, run): [_inside(folder, job) for job in jobs] for run, jobs in zip(runs, probes, strict=True)
         }

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from tensorboard.plugins.hparams import api as hparams
 
 from tfnoise.data.selection import Selection
 from tfnoise.labels.noise import count_pairs
@@ -14,7 +12,7 @@ from tfnoise.models.classifier import Classifier
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.scoring import Scorer
 from tfnoise.reporting import figures
-from tfnoise.runtime.backend import tf
+from tfnoise.reporting.events import Events
 
 _TENSORS_SHOWN = 8
 _MOST_CLASSES_DRAWN = 2000
@@ -23,30 +21,27 @@ _UNSHOWN_FLAGS = ("source", "data_dir", "run_dir", "checkpoint_seconds", "skip_b
 
 class Board:
     def __init__(self, folder: Path, selection: Selection, classifier: Classifier) -> None:
-        self._writer = tf.summary.create_file_writer(str(folder))
+        self._events = Events(folder)
         self._selection, self._classifier = selection, classifier
         self._outputs = Scorer(classifier.outputs, classifier.blueprint.rule, classifier.blueprint.seen)
 
     def start(self, flags: Mapping[str, Any]) -> None:
         shown = {name: value for name, value in flags.items() if value is not None and name not in _UNSHOWN_FLAGS}
-        with self._writer.as_default():
-            hparams.hparams(shown, trial_id=Path(flags["run_dir"]).name)
+        self._events.settings(shown, Path(flags["run_dir"]).name)
         train, label_set, classes = self._selection.train, self._selection.label_set, self._selection.dataset.classes
         if label_set and len(classes) <= _MOST_CLASSES_DRAWN:
             order = [index for members in label_set.about["clusters"] for index in members]
             counts = count_pairs(train.clean, train.labels, len(classes))
-            self._figure("noise_matrix", figures.noise_figure(counts, classes, order=order), 0)
+            self._events.figure("noise_matrix", figures.noise_figure(counts, classes, order=order), 0)
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
-        with self._writer.as_default(step):
-            for name, value in values.items():
-                tf.summary.scalar(name, value)
-        self._writer.flush()
+        for name, value in values.items():
+            self._events.scalar(name, value, step)
 
     def confusion(self, labels: np.ndarray, predicted: np.ndarray, step: int) -> None:
         classes = self._selection.dataset.classes
         if len(classes) <= _MOST_CLASSES_DRAWN:
-            self._figure(
+            self._events.figure(
                 "confusion_matrix",
                 figures.confusion_figure(count_pairs(labels, predicted, len(classes)), classes),
                 step,
@@ -60,11 +55,4 @@ class Board:
             figure = figures.tensors_beside_targets(
                 pixels, self._outputs(pixels), head.codebook.numpy()[examples.labels], names
             )
-            self._figure("tensors_beside_targets", figure, step)
-
-    def close(self) -> None:
-        self._writer.close()
-
-    def _figure(self, name: str, figure: Figure, step: int) -> None:
-        with self._writer.as_default(step):
-            tf.summary.image(name, figures.to_pixels(figure)[None])
+            self._events.figure("tensors_beside_targets", figure, step)

@@ -1,13 +1,16 @@
 """What differs between kinds of run: the classifier that it starts from, and what it is fed."""
 
+import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tfnoise.data.codebooks import open_codebook
 from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.data.mirroring import flips
+from tfnoise.data.overlap import Seen
 from tfnoise.data.pipeline import Batches
 from tfnoise.data.selection import Selection
 from tfnoise.models.backbones import NETWORKS
@@ -29,7 +32,9 @@ _ADAPTING_PIXELS = 1000 * 32 * 32
 def blueprint_for(settings: TrainSettings, dataset: Dataset) -> Blueprint:
     recipe = recipe_for(settings.model, settings.recipe)
     wide = recipe.widens and NETWORKS[settings.model].build_wide is not None
-    return Blueprint(settings.model, tuple(dataset.classes), dataset.rule, wide, recipe.mirrors and settings.flip)
+    return Blueprint(
+        settings.model, tuple(dataset.classes), dataset.rule, wide, recipe.mirrors and settings.flip is not False
+    )
 
 
 class Course:
@@ -37,6 +42,7 @@ class Course:
 
     command = "train"
     origin: str | None = None  # a fingerprint of any weights that it starts from
+    left_out: int | None = 0  # test images that those weights trained on, if that is known
 
     def __init__(
         self, settings: RunSettings, selection: Selection, devices: Devices, blueprint: Blueprint, recipe: Recipe
@@ -47,8 +53,14 @@ class Course:
 
     @classmethod
     def of(cls, settings: TrainSettings, selection: Selection, devices: Devices) -> "Course":
-        blueprint = blueprint_for(settings, selection.dataset)
-        return cls(settings, selection, devices, blueprint, recipe_for(settings.model, settings.recipe))
+        recipe = recipe_for(settings.model, settings.recipe)
+        flip = True if recipe.is_published and settings.flip is None else flips(settings.flip, selection.dataset)
+        settings = dataclasses.replace(settings, flip=flip)
+        return cls(settings, selection, devices, blueprint_for(settings, selection.dataset), recipe)
+
+    def seen(self) -> Seen:
+        """The pictures that the finished classifier will have learnt from."""
+        return Seen.of(self.selection.dataset, self.selection.train, in_backbone=True)
 
     def defaults(self) -> dict[str, Any]:
         """Flags with the recipe's values written out, so that a run resumes unchanged under other defaults."""
@@ -74,22 +86,27 @@ class Course:
 
     def batches(self, examples: Examples) -> Batches:
         settings = self.settings
-        return Batches(examples, self.plan.batch_size, self.plan.recipe.augmentation, settings.flip, settings.seed)
+        return Batches(
+            examples, self.plan.batch_size, self.plan.recipe.augmentation, bool(settings.flip), settings.seed
+        )
 
     @contextmanager
-    def fitted(self, examples: Examples, doing: str) -> Iterator[Scorer]:
+    def fitted(self, examples: Examples, doing: str, steps: Iterable[int] | None = None) -> Iterator[Scorer]:
         """Inside this block the classifier has been trained on these examples, with no run to show for it."""
         with self.stepper.undone():
             self.initialise(examples)
-            self.take_steps(examples, self.plan, doing)
+            self.take_steps(examples, self.plan, doing, steps or range(self.plan.steps))
             self.finish(self.batches(examples), self.plan.steps)
             yield self.scorer
 
-    def take_steps(self, examples: Examples, plan: Plan, doing: str) -> None:
+    def take_steps(self, examples: Examples, plan: Plan, doing: str, steps: Iterable[int]) -> None:
+        """`steps` count up to the plan's last."""
+        batches = None
         with bar(doing, plan.steps, "step") as shown:
-            for step, batch in enumerate(self.devices.distribute(self.batches(examples), range(plan.steps))):
-                self.stepper(batch, step, plan)
-                shown.update()
+            for step in steps:
+                batches = batches or self.devices.distribute(self.batches(examples), range(step, plan.steps))
+                self.stepper(next(batches), step, plan)
+                shown.update(step + 1 - shown.n)
 
     def finish(self, batches: Batches, steps: int) -> None:
         micro_batch = self.plan.batch_size // (self.devices.replicas * self.plan.passes)

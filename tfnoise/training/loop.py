@@ -111,7 +111,7 @@ class Loop:
 
     def _foretell(self, seconds: float) -> None:
         say(f"Training will take about {duration(seconds)}.")
-        if self._devices.kind == "CPU" and self._plan.recipe.name in ("cifar", "imagenet"):
+        if self._devices.kind == "CPU" and self._plan.recipe.is_published:
             say(
                 "The papers' recipes are made for GPUs. For an answer in minutes use --model=fast --recipe=fast, "
                 "as configs/cifar10_crypt_fast.flags does."

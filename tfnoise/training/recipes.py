@@ -31,6 +31,7 @@ class Recipe:
     widens: bool = False  # takes the network's wider form, if it has one
     mirrors: bool = False  # the classifier scores each image and its mirror image
     shrunk_share: float = 0.0  # of the steps, from the first, that see smaller images
+    is_published: bool = False  # a paper's, which mirrors whatever the data
 
 
 def _tenths_at(*milestones: float) -> Callable[[float], float]:
@@ -83,6 +84,7 @@ _CIFAR = Recipe(
     schedule=_tenths_at(1 / 2, 3 / 4),
     rule=_papers_rule,
     augmentation=Augmentation(shift=4),
+    is_published=True,
 )
 _IMAGENET = Recipe(
     name="imagenet",
@@ -92,6 +94,7 @@ _IMAGENET = Recipe(
     schedule=_tenths_at(1 / 3, 2 / 3),
     rule=_papers_rule,
     augmentation=Augmentation(resized_crop=True),
+    is_published=True,
 )
 RECIPES = {recipe.name: recipe for recipe in (_FAST, _ACCURATE, _CIFAR, _IMAGENET)}
 

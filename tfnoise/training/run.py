@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.data.selection import select
+from tfnoise.data.overlap import report_copies
 from tfnoise.labels.confidence import calibration_error
 from tfnoise.models import runs
-from tfnoise.models.export import export
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
@@ -23,6 +22,7 @@ from tfnoise.training.course import Course
 from tfnoise.training.devices import Devices, choose_devices
 from tfnoise.training.evaluation import curve_point, judge
 from tfnoise.training.loop import Loop
+from tfnoise.training.resuming import course_for
 from tfnoise.training.run_folder import RunFolder
 
 _FEW_PHOTOS = 10_000
@@ -33,7 +33,7 @@ _UNSHARED = "The workers see different states of the run. --run_dir must be a fo
 def train(settings: TrainSettings) -> dict[str, Any]:
     """Bakes what is missing, trains or resumes, scores and exports. Returns what `metrics.json` holds."""
     devices = choose_devices(settings.precision, settings.xla)
-    return make_run(Course.of(settings, select(settings), devices))
+    return make_run(course_for(settings, functools.partial(Course.of, devices=devices)))
 
 
 def make_run(course: Course) -> dict[str, Any]:
@@ -47,6 +47,9 @@ def make_run(course: Course) -> dict[str, Any]:
         _agree(devices, metrics is not None, _UNSHARED)
         if metrics is not None:
             say(f"The run in {folder.path} is already finished.")
+            if devices.is_chief and not run_files.has_export(folder.path, by_content=True):
+                say("Its export is damaged, and is made again.")
+                folder.export()
             return metrics | {"resumed_from_step": metrics["steps"], "run_dir": str(folder.path)}
         if devices.is_chief:
             folder.describe()
@@ -76,15 +79,14 @@ def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
 
     batches = course.batches(selection.train)
     board = Board(folder.path / run_files.EVENTS, selection, classifier) if devices.is_chief else None
-    with contextlib.closing(board) if board else contextlib.nullcontext():
-        if board:
-            board.start(folder.flags)
-        measure = functools.partial(curve_point, course.scorer, selection, settings.seed)
-        Loop(course.stepper, batches, plan, devices, folder, board, measure).run(progress, settings.checkpoint_seconds)
-        trained = time.perf_counter()
-        course.finish(batches, plan.steps)
-        progress.seconds += time.perf_counter() - trained
-        scores = _final_scores(course, board)
+    if board:
+        board.start(folder.flags)
+    measure = functools.partial(curve_point, course.scorer, selection, settings.seed)
+    Loop(course.stepper, batches, plan, devices, folder, board, measure).run(progress, settings.checkpoint_seconds)
+    trained = time.perf_counter()
+    course.finish(batches, plan.steps)
+    progress.seconds += time.perf_counter() - trained
+    scores = _final_scores(course, board)
 
     label_set = selection.label_set
     metrics = scores | {
@@ -101,7 +103,10 @@ def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
         "steps": plan.steps,
         "train_images": len(selection.train),
         "test_images": len(selection.test),
+        "left_out": course.left_out,
+        "flip": settings.flip,
         "dataset": selection.dataset.name,
+        "version": selection.dataset.version,
         "labels": label_set.name if label_set else None,
         "test_set": selection.changed_test_set,
         "realised_noise_rate": float(np.mean(selection.train.labels != selection.train.clean)),
@@ -109,8 +114,7 @@ def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
     }
     if devices.is_chief:
         runs.write_weights(folder.path / run_files.WEIGHTS, classifier.named_weights(), {})
-        # A fresh copy, as the trained one's variables belong to the strategy.
-        export(runs.load_run(folder.path), folder.path / run_files.SAVED_MODEL)
+        folder.export()
         write_json(folder.path / run_files.HISTORY, {"points": progress.history})
         write_json(folder.path / run_files.METRICS, metrics)
         folder.prune(kept=1)
@@ -158,5 +162,7 @@ def _announce(course: Course, folder: RunFolder) -> None:
     if course.command == "train" and dataset.rule.is_photo and len(selection.train) < _FEW_PHOTOS:
         say(
             f"{len(selection.train):,} photos are few to learn from scratch. Expect far better from: "
-            f"tfnoise transfer --model_dir={IMAGENET_WEIGHTS} --dataset={dataset.name}"
+            f"tfnoise transfer --model_dir={IMAGENET_WEIGHTS} {dataset.flags}"
         )
+    if course.command == "train":
+        report_copies(len(dataset.manifest["in_both_splits"]))

@@ -6,25 +6,31 @@ from pathlib import Path
 from typing import Any
 
 from tfnoise import __version__
+from tfnoise.data.label_sets import write_label_set
+from tfnoise.data.pruning import claim
 from tfnoise.models import runs
 from tfnoise.models.classifier import assign_weights
-from tfnoise.runtime.errors import UserError
+from tfnoise.models.export import export
+from tfnoise.runtime.errors import Damaged, UserError
 from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute, as_flags
+from tfnoise.settings.data import COLUMN_FLAGS
 from tfnoise.storage import run_files
 from tfnoise.storage.files import fingerprint, read_json, slug, staged, write_json
 from tfnoise.training.course import Course
 from tfnoise.training.step import Stepper
 
-_FILE_FLAGS = ("source", "hierarchy", "matrix", "speech_dir", "target", "model_dir")
+RUNS = "runs"
+FILE_FLAGS = ("source", "hierarchy", "matrix", "speech_dir", "target", "model_dir")
 # These say where things are or how often to save. What is read from those places is compared by its content.
-_FREE_FLAGS = (
+FREE_FLAGS = (
     "source",
     "dataset",
     "data_dir",
     "image_size",
     "test_fraction",
     "skip_bad",
+    *COLUMN_FLAGS,
     "checkpoint_seconds",
     "run_dir",
 )
@@ -49,17 +55,18 @@ class RunFolder:
         self.flags: dict[str, Any] = dataclasses.asdict(settings) | {
             "dataset": dataset.name,
             "data_dir": str(dataset.folder.parent),
+            "labels": settings.labels and settings.labels.partition("@")[0],  # the run keeps the state that it means
             "epochs": plan.epochs,
             "batch_size": plan.batch_size,
             **course.defaults(),
         }
-        files = {name: absolute(self.flags[name]) for name in _FILE_FLAGS if self.flags.get(name)}
+        files = {name: absolute(self.flags[name]) for name in FILE_FLAGS if self.flags.get(name)}
         if not settings.target.lower().endswith(".npy"):
             del files["target"]
         files = {name: path for name, path in files.items() if path.exists()}
         self.flags |= {name: str(path) for name, path in files.items()}
         self._identity: dict[str, Any] = {
-            "flags": {name: value for name, value in self.flags.items() if name not in (*_FREE_FLAGS, *files)},
+            "flags": {name: value for name, value in self.flags.items() if name not in (*FREE_FLAGS, *files)},
             "dataset": dataset.fingerprint,
             "labels": selection.fingerprint,
             "codebook": None if codebook is None else fingerprint(codebook.tobytes().hex()),
@@ -71,13 +78,13 @@ class RunFolder:
         labels = selection.label_set.name if selection.label_set else None
         words = dataset.name, course.blueprint.model, self.flags.get("mode"), Path(settings.target).stem, labels
         name = f"{slug('-'.join(filter(None, words)))}-{self.fingerprint[:6]}"
-        self.path = absolute(settings.run_dir or Path("runs") / name)
+        self.path = absolute(settings.run_dir or Path(RUNS) / name)
         self.flags["run_dir"] = str(self.path)
         self._dataset = {
             "name": dataset.name,
             "data_dir": self.flags["data_dir"],
             "fingerprint": dataset.fingerprint,
-            "source": dataset.manifest["source"]["location"],
+            "source": dataset.source,
         }
 
     def check(self) -> None:
@@ -93,6 +100,11 @@ class RunFolder:
             run_files.SAVED_MODEL,
             run_files.CHECKPOINTS,
             run_files.EVENTS,
+            run_files.HISTORY,
+            run_files.TRIALS,
+            run_files.PICTURES,
+            run_files.LABELS,
+            run_files.CHECKSUMS,
         )
         if taken := [name for name in ours if (self.path / name).exists()]:
             raise UserError(
@@ -102,12 +114,31 @@ class RunFolder:
     def describe(self) -> None:
         about = {"tfnoise": __version__, "flags": self.flags, "identity": self._identity, "dataset": self._dataset}
         write_json(self.path / run_files.DESCRIPTION, self._course.blueprint.to_json() | about)
+        course, selection = self._course, self._course.selection
+        claim(selection.dataset, self.path)
+        if selection.label_set and course.settings.labels:
+            write_label_set(self.path / run_files.LABELS, selection.label_set)
+        if selection.dataset.origins and not (self.path / run_files.PICTURES).exists():
+            course.seen().save(self.path)
         lines = as_flags(self.flags | {"source": None})  # the dataset knows its source, and may outlive it
         with staged(self.path / run_files.FLAGS) as stage:
             stage.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def finished_metrics(self) -> dict[str, Any] | None:
-        return read_json(self.path / run_files.METRICS) if run_files.is_finished(self.path) else None
+        """None unless the weights are sound. Damaged ones are made again from the last checkpoint."""
+        if not all((self.path / name).exists() for name in (run_files.METRICS, run_files.WEIGHTS)):
+            return None
+        try:
+            runs.read_weights(self.path / run_files.WEIGHTS)
+        except Damaged:
+            say(f"{self.path / run_files.WEIGHTS} is damaged, and is made again.")
+            return None
+        return read_json(self.path / run_files.METRICS)
+
+    def export(self) -> None:
+        """From a fresh copy of the classifier, as the trained one's variables belong to the strategy."""
+        export(runs.load_run(self.path), self.path / run_files.SAVED_MODEL)
+        run_files.note_export(self.path)
 
     def save(self, stepper: Stepper, progress: Progress) -> None:
         path = self.path / run_files.CHECKPOINTS / f"step-{progress.step:09d}.safetensors"

@@ -1,6 +1,7 @@
 """A new head for a trained backbone: the work of `tfnoise.transfer`."""
 
 import dataclasses
+import functools
 import hashlib
 import math
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.data.mirroring import flips
+from tfnoise.data.overlap import Seen, seen_by, unseen_test_images
 from tfnoise.data.pipeline import Batches, FeatureBatches
-from tfnoise.data.selection import Selection, held_out, select
+from tfnoise.data.selection import Selection, held_out
 from tfnoise.labels.confidence import cross_entropy, fit_scale
 from tfnoise.labels.ridge import fit_ridge
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
@@ -27,6 +30,7 @@ from tfnoise.storage.run_files import TRIALS
 from tfnoise.training.course import Course
 from tfnoise.training.devices import Devices, choose_devices
 from tfnoise.training.recipes import TRANSFER_RECIPES, Plan
+from tfnoise.training.resuming import course_for
 from tfnoise.training.run import make_run
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
@@ -40,8 +44,15 @@ def transfer(settings: TransferSettings) -> dict[str, Any]:
     devices = choose_devices(settings.precision, settings.xla)
     model = load_model(settings.recast(ModelSettings))
     source = model.ours("Transfer")
-    own = dataset_for(model, settings) if model.run and not (settings.source or settings.dataset) else None
-    return make_run(Transfer(settings, select(settings, own), devices, source))
+    if model.run and not (settings.source or settings.dataset):
+        own = dataset_for(model, settings)
+        settings = dataclasses.replace(settings, dataset=f"{own.name}@{own.version}", data_dir=str(own.folder.parent))
+    inherited = (
+        seen_by(model.path, settings.data_folders).by_backbone if model.run and settings.mode != "scratch" else Seen()
+    )
+    return make_run(
+        course_for(settings, functools.partial(Transfer, devices=devices, source=source, inherited=inherited))
+    )
 
 
 class Trial(NamedTuple):
@@ -56,8 +67,18 @@ class Trial(NamedTuple):
 class Transfer(Course):
     command = "transfer"
 
-    def __init__(self, settings: TransferSettings, selection: Selection, devices: Devices, source: Classifier) -> None:
-        self._mode = settings.mode
+    def __init__(
+        self, settings: TransferSettings, selection: Selection, devices: Devices, source: Classifier, inherited: Seen
+    ) -> None:
+        """`inherited` are the pictures that the backbone has trained on."""
+        self._mode, self._inherited, dataset = settings.mode, inherited, selection.dataset
+        is_moot = self._mode == "features" and settings.flip is None  # features are of the images as they are
+        settings = dataclasses.replace(settings, flip=is_moot or flips(settings.flip, dataset))
+        test, validation = unseen_test_images(inherited, dataset, selection.test), selection.validation
+        if (is_seen := inherited.mask(dataset, validation)).any():
+            say(f"Left out {is_seen.sum():,} validation images, as the model trained on those pictures.")
+        self.left_out = len(selection.test) - len(test) if inherited.is_whole else None
+        selection = dataclasses.replace(selection, test=test, validation=validation[~is_seen])
         self._best: Trial | None = None
         self._source, digest = source, hashlib.sha256()
         for _, weight in sorted(_backbone_weights(source).items()):
@@ -68,6 +89,9 @@ class Transfer(Course):
 
     def defaults(self) -> dict[str, Any]:
         return {"network_size": min(self.blueprint.seen)}
+
+    def seen(self) -> Seen:
+        return Seen.of(self.selection.dataset, self.selection.train, self._mode != "features") + self._inherited
 
     def start(self) -> None:
         super().start()
@@ -151,9 +175,8 @@ class Transfer(Course):
         steps = min(self.plan.steps, max(least, round(_TRIAL_SHARE * self.plan.steps)))
         # A head alone ends in much the same place for the same sum of rates, so fewer steps take larger ones.
         peak = rate * (self.plan.steps / steps) if self._mode == "features" else rate
-        self.take_steps(
-            train, dataclasses.replace(self.plan, peak_rate=peak, steps=steps), f"Trying the rate {rate:.2g}"
-        )
+        plan = dataclasses.replace(self.plan, peak_rate=peak, steps=steps)
+        self.take_steps(train, plan, f"Trying the rate {rate:.2g}", range(steps))
         scores = self.scorer.scores(held)
         outcome = np.array([math.inf, 0, 1])
         if np.isfinite(scores).all():

@@ -80,10 +80,11 @@ function turnTo(number) {
 const cell = (text) => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
 
 function save() {
-  const written = (label) => (label === undefined ? "" : label === DROP ? "drop" : data.classes[label]);
+  const written = (label) => (label === undefined ? "" : data.words[label]);
   const givens = new Map([...data.suspects.map(({ id, given }) => [id, written(given)]), ...data.carried]);
   const ids = new Set([...givens.keys(), ...decisions.keys()]); // an earlier audit may have shown other images
-  const rows = [["id", "given", "decision"], ...[...ids].map((id) => [id, givens.get(id) ?? "", written(decisions.get(id))])];
+  const row = (id) => [id, givens.get(id) ?? "", written(decisions.get(id)), `v${data.version}`];
+  const rows = [["id", "given", "decision", "dataset_version"], ...[...ids].map(row)];
   const file = new Blob(["\ufeff", ...rows.map((row) => row.map(cell).join(",") + "\n")], { type: "text/csv" });
   element("a", { href: URL.createObjectURL(file), download: "decisions.csv" }).click();
   isSaved = true;

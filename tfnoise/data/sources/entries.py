@@ -1,5 +1,6 @@
 """What every kind of source yields."""
 
+import hashlib
 import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,11 +19,14 @@ class FileRange(NamedTuple):
     length: int
 
 
+Content = str | FileRange | bytes | np.ndarray  # a path, a part of a file, encoded bytes, or [H, W, 3] pixels
+
+
 class Entry(NamedTuple):
     id: str
     label: int
     split: str | None  # "train", "test", or None if the source leaves that to us
-    content: str | FileRange | bytes | np.ndarray  # a path, encoded bytes, or [H, W, 3] pixels
+    content: Content
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Source:
     files: Sequence[str | Path]
     ignored: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    unlabelled: list[str] = field(default_factory=list)
+    known_bad: list[str] = field(default_factory=list)  # files that are damaged in the published data
 
 
 def open_content(content: str | FileRange | bytes) -> BinaryIO:
@@ -51,3 +57,11 @@ def listed_source(classes: list[str], entries: list[Entry], *tables: Path) -> So
     """A source of image files, named by the `tables` if there are any."""
     files: list[str | Path] = [*tables, *(entry.content for entry in entries if isinstance(entry.content, str))]
     return Source(classes, entries, len(entries), files)
+
+
+def content_hash(content: Content) -> int:
+    """Of a file's bytes, or of an array's pixels."""
+    if not isinstance(content, bytes | np.ndarray):
+        with open_content(content) as file:
+            content = file.read()
+    return int.from_bytes(hashlib.sha256(content if isinstance(content, bytes) else content.tobytes()).digest()[:8])

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +12,13 @@ from tfnoise.data.images import EXTENSIONS
 from tfnoise.data.sources.entries import Entry, Source, listed_source
 from tfnoise.labels.names import ClassIndex, composed
 from tfnoise.runtime.errors import UserError, listed
+from tfnoise.storage import tables
+from tfnoise.storage.outputs import written_in
 
 _SPLIT_NAME = re.compile(
     r"(seg_)?((?P<train>train(ing)?)|(?P<val>val(id(ation)?)?|dev|eval)|(?P<test>test(ing)?))([ _-]?(set|data|images))?"
 )
+_UNLABELLED = re.compile(r"_?(no[ _-]?labels?|unlabell?ed)", re.IGNORECASE)
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
@@ -22,13 +26,31 @@ class Listed(NamedTuple):
     id: str
     label: str
     split: str | None  # as `split_named` gives it
-    path: str
+    path: str  # or whatever else tells its reader where the image is
+
+
+class Contents(NamedTuple):
+    """The files below a folder, as sorted relative paths with `/`."""
+
+    images: list[str]
+    tables: list[str]
+    ignored: Counter[str]  # all but the images, by extension
 
 
 def split_named(name: str) -> str | None:
     """`train`, `val` or `test`, for the many ways in which people write those."""
     match = _SPLIT_NAME.fullmatch(name.casefold())
     return next(split for split, text in match.groupdict().items() if text) if match else None
+
+
+def split_in(name: str) -> str | None:
+    """The split that a word of a longer name gives, as in `train_labels` or `test-00000-of-00001`."""
+    found = set(filter(None, map(split_named, re.findall(r"[^\W\d_]+", name))))
+    return found.pop() if len(found) == 1 else None
+
+
+def means_unlabelled(name: str) -> bool:
+    return bool(_UNLABELLED.fullmatch(name))
 
 
 def is_junk(name: str) -> bool:
@@ -53,35 +75,40 @@ def image_id(relative_path: str) -> str:
     return composed(os.fsencode(relative_path).decode(errors="backslashreplace"))
 
 
-def find_images(root: Path) -> tuple[list[str], Counter[str]]:
-    """The image files below `root`, as sorted relative paths with `/`, and a count of the others by extension."""
-    images: list[str] = []
-    ignored: Counter[str] = Counter()
+def contents_of(root: Path) -> Contents:
+    """What tfnoise itself wrote there, such as a figure or a table of results, is not data."""
+    found = Contents([], [], Counter())
 
     def visit(folder: str, prefix: str, above: tuple[str, ...], junk: bool) -> None:
         real = os.path.realpath(folder)
         if real in above:  # a link back up the tree
             return
+        ours = written_in(Path(folder))
         with os.scandir(folder) as items:
             for item in items:
-                skip = junk or is_junk(item.name)
+                skip = junk or is_junk(item.name) or item.name in ours
                 if item.is_dir():
                     visit(item.path, f"{prefix}{item.name}/", (*above, real), skip)
                     continue
                 _, dot, ending = item.name.lower().rpartition(".")
-                if skip or dot + ending not in EXTENSIONS:
-                    ignored[dot + ending if dot else "(none)"] += 1
-                else:
-                    images.append(prefix + item.name)
+                if not skip and dot + ending in EXTENSIONS:
+                    found.images.append(prefix + item.name)
+                    continue
+                found.ignored[dot + ending if dot else "(none)"] += 1
+                if not skip and item.name.lower().endswith(tables.EXTENSIONS):
+                    found.tables.append(prefix + item.name)
 
     visit(str(root), "", (), False)
-    return sorted(images), ignored
+    return Contents(sorted(found.images), sorted(found.tables), found.ignored)
 
 
-def read_class_folders(root: Path) -> Source:
-    paths, ignored = find_images(root)
+def read_class_folders(root: Path, contents: Contents | None = None) -> Source:
+    paths, _, ignored = contents or contents_of(root)
     if not paths:
-        raise UserError(f"{root} holds no images. Expected a folder for each class, such as {root / 'cat' / '1.jpg'}.")
+        raise UserError(
+            f"{root} holds no images. Expected a folder for each class, such as {root / 'cat' / '1.jpg'}. "
+            "If they are in an archive or a .npz file, give that file as --source."
+        )
     depth = _wrapper_depth(paths)
     below = [path.split("/")[depth:] for path in paths]
     has_splits = _has_split_folders(below)
@@ -94,7 +121,7 @@ def read_class_folders(root: Path) -> Source:
         split = split_named(parts.pop(0)) if has_splits else None
         if split and len(parts) > 2 and split_named(parts[0]) == split and parts[0] == name.split("/")[depth]:
             parts.pop(0)  # unpacking train.zip gives train/train/
-        if len(parts) < 2 or (has_splits and not split):
+        if len(parts) < 2 or (has_splits and not split) or means_unlabelled(parts[0]):
             strays.append(name)
         else:
             items.append(Listed(name, parts[0], split, f"{root}{os.sep}{path}"))
@@ -103,20 +130,19 @@ def read_class_folders(root: Path) -> Source:
             f"{root} has images but no class folders. Put each class in a folder of its own, or give a CSV file "
             "with path and label columns as --source."
         )
-    source = from_listing(items)
-    if strays:
-        source.notes.append(f"Left out {len(strays)} images that are in no class folder: {listed(strays, 3)}.")
-    return dataclasses.replace(source, ignored=ignored)
+    return dataclasses.replace(from_listing(items), ignored=ignored, unlabelled=strays)
 
 
-def from_listing(items: list[Listed], *tables: Path) -> Source:
-    """Settles the splits, and gives all of them one map from class name to index."""
+def from_listing(items: list[Listed], *files: Path, order: Sequence[str] = ()) -> Source:
+    """Settles the splits, and gives them all one map from class name to index: in `order`, if there is one."""
     present = {item.split for item in items}
     held_out = "test" if "test" in present else "val" if "val" in present else None
     splits: dict[str | None, str | None] = (
-        {"train": "train", held_out: "test"} if held_out else {"train": None, None: None}
+        {"train": "train", None: "train", held_out: "test"} if held_out else {"train": None, None: None}
     )
-    classes = sorted({item.label for item in items if item.split in ("train", None)})
+    if present <= {"val", "test"}:  # a test set on its own is all the data that there is
+        splits = dict.fromkeys(present)
+    classes = list(order) or sorted({item.label for item in items if splits.get(item.split, "test") != "test"})
     index = ClassIndex(classes)
     entries, unknown = [], set()
     for item in items:
@@ -131,10 +157,21 @@ def from_listing(items: list[Listed], *tables: Path) -> Source:
             f"The {held_out} split has classes with no training images: {listed(sorted(unknown))}. "
             "Rename or remove them, or add training images."
         )
-    source = listed_source(classes, entries, *tables)
+    source = listed_source(classes, entries, *files)
     if len(entries) < len(items):
         source.notes.append(f"Left out {len(items) - len(entries)} validation images, as there is a test split too.")
     return source
+
+
+def folder_classes(ids: Sequence[str]) -> dict[str, tuple[str | None, str | None]]:
+    """For each id, the split and the class that its folders suggest, whatever the layout."""
+    depth, found = _wrapper_depth(sorted(ids)), {}
+    for name in ids:
+        folders, split = name.split("/")[depth:-1], None
+        while folders and (named := split_named(folders[0])) and split in (None, named):
+            split, folders = named, folders[1:]
+        found[name] = split, folders[0] if folders else None
+    return found
 
 
 def _wrapper_depth(paths: list[str]) -> int:
@@ -148,7 +185,8 @@ def _wrapper_depth(paths: list[str]) -> int:
 
 def _has_split_folders(paths: list[list[str]]) -> bool:
     """`train` can be a class too, as in CIFAR-100; a split is a `train` with class folders in it."""
-    tops = {(split_named(top), nested) for top, nested in {(one[0], len(one) > 2) for one in paths if len(one) > 1}}
+    folders = {(one[0], len(one) > 2) for one in paths if len(one) > 1}
+    tops = {(split_named(top), nested) for top, nested in folders if not means_unlabelled(top)}
     kinds = {split for split, _ in tops}
     if "train" in kinds and kinds & {"val", "test"} and ("train", True) not in tops and None not in kinds:
         raise UserError("The train folder has no class folders. Add them, or give a CSV file of paths and labels.")

@@ -1,101 +1,104 @@
-"""CSV files of image paths and labels."""
+"""Tables of image files and their labels, as a source."""
 
-import os
+import dataclasses
 import posixpath
-from pathlib import Path, PureWindowsPath
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
+from tfnoise.data.sources.columns import (
+    LABEL_HEADINGS,
+    PATH_HEADINGS,
+    Columns,
+    ambiguous_labels,
+    class_names,
+    label_cells,
+    label_columns,
+    path_column,
+    read_splits,
+    split_column,
+)
 from tfnoise.data.sources.entries import Source
-from tfnoise.data.sources.folders import Listed, children, find_images, from_listing, image_id, split_named
-from tfnoise.labels.names import composed, folded
-from tfnoise.runtime.errors import UserError, listed
-from tfnoise.storage.tables import MissingHeader, Table, read_table
-
-PATH_HEADINGS = ("path", "filepath", "image_path", "filename", "file", "image", "image_name")
-LABEL_HEADINGS = ("label", "class", "category", "class_name", "labels")
-EXTENSIONS = (".csv", ".tsv")
-_MOST_OMITTED = 0.1  # a table that leaves out more may be a list of corrections rather than the labels
+from tfnoise.data.sources.file_index import is_file_name
+from tfnoise.data.sources.folders import Listed, contents_of, from_listing, image_id, split_in
+from tfnoise.data.sources.table_rows import Images, Rows, split_of_path
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.tables import Table, read_any_table, table_stem
 
 
-def read_image_table(path: Path) -> Source:
-    return _source([_read(path, (*PATH_HEADINGS, "id", "image_id"))])
+class Roles(NamedTuple):
+    """A table that names images, and the headings of its columns."""
+
+    table: Table
+    rows: Rows
+    path: str
+    split: str | None
+    labels: list[str]
+    is_sure: bool  # of the labels
 
 
-def read_tables_in(folder: Path) -> Source | None:
-    """The source that a folder's own tables describe: one table, or one for each split. None if it has none."""
-    tables = []
-    for path in children(folder):
-        if path.suffix.lower() in EXTENSIONS:
-            try:
-                tables.append(_read(path, PATH_HEADINGS))
-            except MissingHeader:
-                continue
-    # Output of `predict` has a path and a class too, but guesses are not labels.
-    tables = [table for table in tables if "confidence" not in table.columns]
-    names = listed(table.path.name for table in tables)
-    if len(tables) > 1 and not all(split_named(table.path.stem) for table in tables):
-        raise UserError(f"{folder} has several tables of images: {names}. Give the right one as --source.")
-    if all(split_named(table.path.stem) in ("val", "test") for table in tables):
+def read_image_table(path: Path, columns: Columns) -> Source:
+    images = Images(path.parent)
+    roles = read_roles(path, images, columns)
+    if roles is None:
+        raise UserError(f"No column of {path} names an image. Paths are read from the table's own folder.")
+    items, unlabelled = listing([roles], images)
+    inside = [name for name in (*items, *unlabelled) if not name.startswith(("/", "../")) and ":/" not in name]
+    if inside and (path.parent / (common := posixpath.commonpath(list(map(posixpath.dirname, inside))))).is_dir():
+        beside = (image_id(posixpath.join(common, one)) for one in contents_of(path.parent / common).images)
+        unlabelled |= set(beside) - items.keys()
+    return dataclasses.replace(from_listing(sorted(items.values()), path), unlabelled=sorted(unlabelled))
+
+
+def read_roles(path: Path, images: Images, columns: Columns, skim: bool = False) -> Roles | None:
+    """None if the table names no images. With `skim`, also if it lacks a column that the user has named."""
+    rows = Rows(images, path)
+    headings = (*PATH_HEADINGS, *filter(None, columns))
+    table = read_any_table(path, headings, lambda cell: is_file_name(cell) or bool(rows.find(cell)), skim)
+    if skim and not all(map(table.heading, filter(None, columns))):
         return None
-    source = _source(tables)
-    labelled = set(map(str, source.files))
-    omitted = [
-        path
-        for path in find_images(folder)[0]
-        if split_named(path.partition("/")[0]) not in ("val", "test") and str(folder / path) not in labelled
-    ]
-    if len(omitted) > _MOST_OMITTED * len(labelled):
-        raise UserError(
-            f"{names} in {folder} leaves out {len(omitted)} of its images, such as {omitted[0]}. To use only what it "
-            "lists, give that file as --source. To take the labels from the folders' names, move it elsewhere."
-        )
-    source.notes.append(f"The labels come from {names}.")
-    return source
+    files = path_column(table, rows.find_literally, columns.path) or path_column(table, rows.find)
+    if files is None and table.heading(*LABEL_HEADINGS):  # its files are missing, which baking will say
+        files = next((heading for heading, cells in table.columns.items() if any(map(is_file_name, cells[:1]))), None)
+    if files is None:
+        return None
+    split = split_column(table, [files, columns.label and table.heading(columns.label)], columns.split)
+    return Roles(table, rows, files, split, *label_columns(table, [files, split], columns.label))
 
 
-def _read(path: Path, path_headings: tuple[str, ...]) -> Table:
-    optional = {"split": ("split", "set", "subset"), "confidence": ("confidence",)}
-    return read_table(path, {"path": path_headings, "label": LABEL_HEADINGS}, optional)
+def listing(tables: Sequence[Roles], images: Images) -> tuple[dict[str, Listed], set[str]]:
+    """The labelled images by their ids, and the ids of the rows without a label."""
+    for roles in tables:
+        if not roles.is_sure and len(roles.labels) != 1:
+            raise ambiguous_labels(roles.table, roles.labels)
+    cells = [label_cells(roles.table, roles.labels) for roles in tables]
+    classes = class_names([(roles.table, column) for roles, column in zip(tables, cells, strict=True)])
+    own_splits = [_split_of_table(roles.table.path.relative_to(images.root)) for roles in tables]
+    found: dict[str, tuple[Listed, Table]] = {}
+    unlabelled = set()
+    for roles, column, own_split in zip(tables, cells, own_splits, strict=True):
+        table, labels = roles.table, [classes[cell] for cell in column]
+        splits: Sequence[str | None] = read_splits(table, roles.split) if roles.split else [own_split] * len(labels)
+        names = roles.rows.names(table, roles.path, splits)
+        if not roles.split and (len(tables) == 1 or {"val", "test"}.isdisjoint(own_splits)):
+            by_path = list(map(split_of_path, names, labels))
+            is_telling = "train" in by_path or not own_split or (own_split != "train" and all(by_path))
+            splits = by_path if is_telling else splits
+        for row, (name, label, split) in enumerate(zip(names, labels, splits, strict=True)):
+            if label is None:
+                unlabelled.add(image_id(name))
+                continue
+            item = Listed(image_id(name), label, split, images.file(name))
+            earlier, its_table = found.setdefault(item.id, (item, table))
+            if earlier != item and its_table is table:
+                raise table.error(row, f"{item.id} is listed before with another label or split. Keep one row.")
+            if earlier != item:
+                raise UserError(
+                    f"{images.root} has several tables of images, and {its_table.path.name} and {table.path.name} "
+                    f"differ on {item.id}. Give the right one as --source."
+                )
+    return {name: item for name, (item, _) in found.items()}, unlabelled - found.keys()
 
 
-def _source(tables: list[Table]) -> Source:
-    items: dict[str, Listed] = {}
-    spellings: dict[str, set[str]] = {}
-    for table in tables:
-        whole = table.path.stem if len(tables) > 1 else "train"
-        splits = table.columns.get("split", [whole] * len(table.lines))
-        for row, (written, label, split) in enumerate(
-            zip(table.columns["path"], table.columns["label"], splits, strict=True)
-        ):
-            if not written or not label:
-                raise table.error(row, f"no {'label' if written else 'path'}. Fill it in or delete the row.")
-            if not split_named(split):
-                raise table.error(row, f"the split is {split!r}, but must be train, val or test.")
-            relative = _locate(written, table.path.parent)
-            path = os.path.normpath(f"{table.path.parent}/{relative}") if _is_relative(relative) else relative
-            item = Listed(image_id(relative), composed(label), split_named(split), path)
-            if items.setdefault(item.id, item) != item:
-                raise table.error(row, f"{written} is listed before with another label or split. Keep one row.")
-            spellings.setdefault(folded(label), set()).add(item.label)
-    for names in spellings.values():
-        if len(names) > 1 and len(min(names)) > 1:  # `a` and `A` are fair classes of handwriting
-            raise UserError(
-                f"{tables[0].path} spells a label in several ways: {listed(sorted(names))}. "
-                "Use one spelling, or clearly different names if they are different classes."
-            )
-    return from_listing([items[name] for name in sorted(items)], *(table.path for table in tables))
-
-
-def _is_relative(path: str) -> bool:
-    return not PureWindowsPath(path).anchor
-
-
-def _locate(written: str, folder: Path) -> str:
-    """`written` relative to the table's folder, even if it is an absolute path from another machine."""
-    path = posixpath.normpath(written.replace("\\", "/"))
-    if _is_relative(path):
-        return path
-    if Path(path).exists():
-        return Path(path).relative_to(folder).as_posix() if Path(path).is_relative_to(folder) else path
-    parts = path.split("/")
-    tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
-    return next((tail for tail in tails if _is_relative(tail) and (folder / tail).exists()), path)
+def _split_of_table(path: Path) -> str | None:
+    return split_in(table_stem(path)) or split_of_path(path.as_posix())

@@ -1,16 +1,18 @@
 """ILSVRC 2012 and Tiny ImageNet, in their official layouts."""
 
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from tfnoise.data.sources.entries import Entry, FileRange, Source
-from tfnoise.data.sources.folders import Listed, find_images, from_listing
+from tfnoise.data.sources.folders import Listed, contents_of, from_listing
 from tfnoise.runtime.errors import UserError
 from tfnoise.storage.tables import read_table, read_text
 
 _TRAIN_TAR, _VAL_TAR = "ILSVRC2012_img_train.tar", "ILSVRC2012_img_val.tar"
+_KAGGLE = ("ILSVRC", "Data", "CLS-LOC")
 _DEVKIT = "ILSVRC2012_devkit_t12"
 _DEVKIT_FILES = ("data/meta.mat", "data/ILSVRC2012_validation_ground_truth.txt")
 
@@ -25,11 +27,10 @@ def read_tiny_imagenet(root: Path) -> Source | None:
 
 def read_ilsvrc(root: Path) -> Source | None:
     """The two tar files or their unpacked `train` and flat `val`, with the devkit; or Kaggle's layout."""
-    solution = root / "LOC_val_solution.csv"
-    if solution.is_file():
-        columns = read_table(solution, {"id": ("ImageId",), "boxes": ("PredictionString",)}).columns
-        labels = {f"{name}.JPEG": boxes[:9] for name, boxes in zip(columns["id"], columns["boxes"], strict=True)}
-        return _unpacked(root, "ILSVRC/Data/CLS-LOC/train", "ILSVRC/Data/CLS-LOC/val", labels, solution)
+    for depth in range(len(_KAGGLE) + 1):  # the whole download, or any folder on the way to its images
+        inner = "".join(f"{name}/" for name in _KAGGLE[depth:])
+        if (root / inner).parts[-len(_KAGGLE) :] == _KAGGLE and any((root / inner / "val").glob("*.JPEG")):
+            return _unpacked(root, f"{inner}train", f"{inner}val", *_kaggle_labels((root / inner).parents[2]))
     if (root / _TRAIN_TAR).is_file() and not (root / "train").is_dir():
         return _packed(root)
     for train, val in (("train", "val"), (Path(_TRAIN_TAR).stem, Path(_VAL_TAR).stem)):
@@ -38,12 +39,26 @@ def read_ilsvrc(root: Path) -> Source | None:
     return None
 
 
+def _kaggle_labels(download: Path) -> tuple[dict[str, str], Path]:
+    """From its table or, where only the `ILSVRC` folder was kept, from the annotation of each image."""
+    solution, annotations = download / "LOC_val_solution.csv", download / "ILSVRC" / "Annotations" / "CLS-LOC" / "val"
+    if solution.is_file():
+        columns = read_table(solution, {"id": ("ImageId",), "boxes": ("PredictionString",)}).columns
+        return {
+            f"{name}.JPEG": boxes[:9] for name, boxes in zip(columns["id"], columns["boxes"], strict=True)
+        }, solution
+    if not annotations.is_dir():
+        raise UserError(f"ImageNet's validation labels are in Kaggle's {solution.name}. Put that file in {download}.")
+    found = {path: re.search(r"<name>(n\d{8})</name>", read_text(path)) for path in annotations.glob("*.xml")}
+    return {f"{path.stem}.JPEG": match[1] for path, match in found.items() if match}, annotations
+
+
 def _unpacked(root: Path, train: str, val: str, val_labels: dict[str, str], labels_file: Path) -> Source:
     items = [
         Listed(f"{train}/{path}", path.split("/")[0], "train", f"{root}/{train}/{path}")
-        for path in find_images(root / train)[0]
+        for path in contents_of(root / train).images
     ]
-    for path in find_images(root / val)[0]:
+    for path in contents_of(root / val).images:
         label = _label_of(path, val_labels, labels_file)
         items.append(Listed(f"{val}/{path}", label, "val", f"{root}/{val}/{path}"))
     return from_listing(items, labels_file)

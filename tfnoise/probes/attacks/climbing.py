@@ -1,5 +1,6 @@
 """The one gradient loop: FGSM, BIM, PGD and APGD differ only in their `Climb`."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from tfnoise.models.loading import Model
 from tfnoise.models.scoring import batch_size_for
 from tfnoise.probes.attacks.goals import Found, Objective, Victims, finite, lead, objective
 from tfnoise.probes.attacks.norms import Norm
+from tfnoise.probes.attacks.replay import Replay
 from tfnoise.runtime.backend import tf
 
 _INERTIA, _LEAST_RISING = 0.25, 0.75  # APGD's 1 - α and ρ
@@ -46,11 +48,12 @@ class _State(NamedTuple):
     best_lead: tf.Tensor
     is_broken: tf.Tensor
     is_informed: tf.Tensor
+    has_met_nan: tf.Tensor  # in any element of a gradient, behind which the pixel that decides may hide
 
 
 class Climber:
-    def __init__(self, model: Model, norm: Norm, targeted: bool) -> None:
-        self._model, self._norm, self._targeted = model, norm, targeted
+    def __init__(self, model: Model, norm: Norm, targeted: bool, replay: Replay) -> None:
+        self._model, self._norm, self._targeted, self._replay = model, norm, targeted, replay
         self._batch_size = batch_size_for(*model.seen)
         self._compiled: dict[str, tf.types.experimental.ConcreteFunction] = {}
 
@@ -61,7 +64,7 @@ class Climber:
             images = tf.constant(victims.images[rows])
             if climb.starts_at_random:
                 images += epsilon * self._norm.draw(images.shape, random.integers(2**31, size=2))
-            parts.append(self._climb_batch(victims.rows(rows), images, epsilon, climb))
+            parts.append(self._replay(functools.partial(self._climb_batch, victims.rows(rows), images, epsilon, climb)))
         return Found.joined(parts)
 
     def _climb_batch(self, victims: Victims, images: tf.Tensor, epsilon: float, climb: Climb) -> Found:
@@ -77,7 +80,8 @@ class Climber:
             is_done = (state.is_broken.numpy() & (not climb.keeps_last)) | (step == climb.steps)
             if is_done.any():
                 kept = state.images if climb.keeps_last else state.best_images
-                for whole, part in zip(found, (kept, state.best_lead, state.is_broken, state.is_informed), strict=True):
+                is_informed = state.is_informed & ~state.has_met_nan
+                for whole, part in zip(found, (kept, state.best_lead, state.is_broken, is_informed), strict=True):
                     whole[rows[is_done]] = part.numpy()[is_done]
                 if is_done.all():
                     break
@@ -105,8 +109,8 @@ class Climber:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(images)
             value, scores = goal(images, state.labels, state.aims)
-        gradient = finite(tape.gradient(value, images, unconnected_gradients=tf.UnconnectedGradients.ZERO))
-        direction, value = self._norm.steepest(gradient), finite(value, -np.inf)
+        gradient = tape.gradient(value, images, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        direction, value = self._norm.steepest(finite(gradient)), finite(value, -np.inf)
         ahead, is_broken = lead(scores, state.labels, state.aims, self._targeted)
         is_peak, is_best = value > state.peak_value, is_broken | (ahead > state.best_lead)
         return state._replace(
@@ -122,6 +126,7 @@ class Climber:
             best_lead=tf.where(is_best, ahead, state.best_lead),
             is_broken=is_broken,
             is_informed=state.is_informed | (tf.reduce_max(tf.abs(direction), [1, 2, 3]) > 0),
+            has_met_nan=state.has_met_nan | ~tf.math.is_finite(tf.reduce_sum(gradient, [1, 2, 3])),
         )
 
 
@@ -145,6 +150,7 @@ def _first_state(victims: Victims, images: tf.Tensor, size: float) -> _State:
         best_lead=lowest,
         is_broken=false,
         is_informed=false,
+        has_met_nan=false,
     )
 
 

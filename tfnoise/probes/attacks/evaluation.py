@@ -1,5 +1,7 @@
 """From settings to robustness figures: the work of `tfnoise.attack`."""
 
+import functools
+import json
 import math
 import time
 from collections import Counter
@@ -12,15 +14,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfnoise.data.dataset import Dataset, Examples
-from tfnoise.data.label_sets import open_stored
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.noise_models import read_array
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import batch_size_for, pixel_batches
-from tfnoise.models.subjects import dataset_for, match_classes
+from tfnoise.models.subjects import dataset_for, images_to_score, match_classes
 from tfnoise.probes.attacks import generator
 from tfnoise.probes.attacks.goals import NO_AIM, Victims
-from tfnoise.probes.attacks.methods import Attacker
+from tfnoise.probes.attacks.methods import Attacker, loss_of
 from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.probes.outputs import probe_folder, record
 from tfnoise.reporting import probe_figures
@@ -31,7 +32,8 @@ from tfnoise.runtime.progress import bar, say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.probes import AttackSettings, ModelSettings
 from tfnoise.storage import run_files
-from tfnoise.storage.files import staged
+from tfnoise.storage.journal import Arrays, Journal
+from tfnoise.storage.outputs import output
 from tfnoise.storage.tables import write_table
 
 PERTURBATION = "perturbation.npy"
@@ -57,21 +59,25 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
         model.ours("--loss=own")
     dataset = dataset_for(model, settings)
     outputs = match_classes(model, dataset)
-    examples = _test_images(dataset, settings)
-    folder = probe_folder(settings.out_dir, model.path, settings.attack, settings)
+    examples, left_out = images_to_score(model, dataset, settings.labels, settings.data_folders)
+    examples = examples.sample(settings.limit, settings.seed)
+    folder = probe_folder(settings.out_dir, model.path, "attack", settings.attack, settings)
+    journal = Journal(
+        folder, vars(settings), model.stamp, dataset.fingerprint, examples.row.tolist(), examples.labels.tolist()
+    )
     judge = _judge_for(model)
-    trial = (_Universal if settings.attack == "gap" else _EachImage)(model, settings, judge)
+    trial = (_Universal if settings.attack == "gap" else _EachImage)(model, settings, judge, journal)
     trial.prepare(dataset, folder)
 
     tallies: list[Counter[str]] = [Counter() for _ in settings.epsilons]
     clean_hits, done, pictures = 0, 0, {}
     with ExitStack() as stack, bar("Attacking", len(examples) * len(tallies)) as progress:
         kept = _open_arrays(stack, folder, model, examples, settings) if settings.save else []
-        for victims in _victims(model, examples, outputs, settings):
+        for number, victims in enumerate(_victims(model, examples, outputs, settings)):
             scores, count = judge(victims.images), len(victims.labels)
             clean = scores.argmax(axis=1)
             clean_hits += int(np.sum(clean == victims.labels))
-            for index, outcome in enumerate(trial.outcomes(victims, scores)):
+            for index, outcome in enumerate(trial.outcomes(victims, scores, number)):
                 tallies[index].update(_counts(victims, clean, outcome))
                 if kept:
                     kept[index][done : done + count] = outcome.images
@@ -80,10 +86,13 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
                 pictures["examples"] = _examples_figure(model, victims, clean, outcome)
             done += count
 
-    results = [_result(settings, *pair, len(examples)) for pair in zip(settings.epsilons, tallies, strict=True)]
+    loss: dict[str, Any] = {"loss": loss_of(settings, len(model.classes))}
+    results = [_result(settings, *pair, len(examples)) | loss for pair in zip(settings.epsilons, tallies, strict=True)]
     result: dict[str, Any] = {
         "dataset": dataset.name,
         "images": len(examples),
+        "left_out": left_out,
+        **loss,
         "norm": settings.norm,
         "targeted": settings.targeted,
         "clean_accuracy": clean_hits / len(examples),
@@ -97,30 +106,52 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
     pictures["accuracy"] = probe_figures.accuracy_by_epsilon(result)
     points = [("accuracy_by_100000_epsilon", 0, result["clean_accuracy"])]
     points += [("accuracy_by_100000_epsilon", round(1e5 * row["epsilon"]), row["accuracy"]) for row in results]
-    return record(folder, "attack", settings, result, pictures, points)
+    result = record(folder, "attack", settings, result, pictures, points)
+    journal.finish()
+    return result
 
 
 class _EachImage:
-    def __init__(self, model: Model, settings: AttackSettings, judge: Judge) -> None:
-        self._settings, self._judge, self._attacker = settings, judge, Attacker(model, settings)
+    def __init__(self, model: Model, settings: AttackSettings, judge: Judge, journal: Journal) -> None:
+        self._settings, self._judge, self._attacker = settings, judge, Attacker(model, settings, journal)
 
     def prepare(self, dataset: Dataset, folder: Path) -> None:
         pass
 
-    def outcomes(self, victims: Victims, scores: np.ndarray) -> Iterator[Outcome]:
+    def outcomes(self, victims: Victims, scores: np.ndarray, number: int) -> Iterator[Outcome]:
         """One for each ε. What is broken stays so at every larger ε, except under the textbook's fixed steps."""
-        settings, images, predicted = self._settings, victims.images, scores.argmax(axis=1)
-        for epsilon in settings.epsilons:
-            started = time.perf_counter()
-            is_open = self._is_standing(victims, predicted) | (settings.attack in ("fgsm", "bim"))
-            is_blind = np.zeros_like(is_open)
-            if epsilon and is_open.any():
-                found = self._attacker(victims.rows(is_open), scores[is_open], epsilon)
-                images, predicted = images.copy(), predicted.copy()
-                images[is_open], is_blind[is_open] = found.images, ~found.is_informed
-                predicted[is_open] = self._judge(found.images).argmax(axis=1)
-            is_unresolved = is_blind & (predicted == victims.labels)
-            yield Outcome(images, predicted, is_unresolved, time.perf_counter() - started)
+        attacker, outcome = self._attacker, Outcome(victims.images, scores.argmax(axis=1), np.zeros(0, bool), 0.0)
+        for place, epsilon in enumerate(self._settings.epsilons):
+            work = functools.partial(
+                self._outcome, victims, scores, outcome, epsilon, self._settings.save or not number
+            )
+            arrays = attacker.replay.group(f"{number}-{place}", work)
+            breaks, signs = json.loads(str(arrays["findings"]))
+            attacker.breaks, attacker.signs = Counter(breaks), set(signs)
+            images = arrays.get("images", victims.images)
+            yield (outcome := Outcome(images, arrays["predicted"], arrays["is_unresolved"], float(arrays["seconds"])))
+
+    def _outcome(
+        self, victims: Victims, scores: np.ndarray, before: Outcome, epsilon: float, keeps_images: bool
+    ) -> Arrays:
+        started, attacker, images, predicted = (
+            time.perf_counter(),
+            self._attacker,
+            before.images.copy(),
+            before.predicted.copy(),
+        )
+        is_open = self._is_standing(victims, predicted) | (self._settings.attack in ("fgsm", "bim"))
+        is_blind = np.zeros_like(is_open)
+        if epsilon and is_open.any():
+            found = attacker(victims.rows(is_open), scores[is_open], epsilon)
+            images[is_open], is_blind[is_open] = found.images, ~found.is_informed
+            predicted[is_open] = self._judge(found.images).argmax(axis=1)
+        return ({"images": images} if keeps_images else {}) | {
+            "predicted": predicted,
+            "is_unresolved": is_blind & (predicted == victims.labels),
+            "seconds": np.array(time.perf_counter() - started),
+            "findings": np.array(json.dumps([attacker.breaks, sorted(attacker.signs)])),
+        }
 
     def conclude(self, result: dict[str, Any]) -> None:
         if self._settings.attack == "auto":
@@ -133,8 +164,8 @@ class _EachImage:
 class _Universal:
     """One perturbation for all images, beside two random ones of its size."""
 
-    def __init__(self, model: Model, settings: AttackSettings, judge: Judge) -> None:
-        self._model, self._settings, self._judge = model, settings, judge
+    def __init__(self, model: Model, settings: AttackSettings, judge: Judge, journal: Journal) -> None:
+        self._model, self._settings, self._judge, self._journal = model, settings, judge, journal
         self._fooled: Counter[str] = Counter()
 
     def prepare(self, dataset: Dataset, folder: Path) -> None:
@@ -144,8 +175,9 @@ class _Universal:
             self._change = _read_perturbation(self._path, self._model, epsilon)
         else:
             steps, self._path = settings.steps or generator.STEPS, folder / PERTURBATION
-            self._change = generator.train_perturbation(self._model, dataset.train, epsilon, steps, settings.seed)
-            with staged(self._path) as stage, stage.open("wb") as file:
+            inputs = self._model, dataset.train, epsilon, steps, settings.seed, self._journal
+            self._change = self._journal.once("generator", lambda: {"it": generator.train_perturbation(*inputs)})["it"]
+            with output(self._path) as stage, stage.open("wb") as file:
                 np.save(file, self._change)
         random, shape = np.random.default_rng(settings.seed), self._change.shape
         self._controls = {
@@ -154,7 +186,7 @@ class _Universal:
         }
         self._seconds = time.perf_counter() - started
 
-    def outcomes(self, victims: Victims, scores: np.ndarray) -> Iterator[Outcome]:
+    def outcomes(self, victims: Victims, scores: np.ndarray, number: int) -> Iterator[Outcome]:
         started = time.perf_counter()
         for name, change in self._controls.items():
             predicted = self._judge(self._changed(victims, change)).argmax(axis=1)
@@ -184,15 +216,6 @@ def _read_perturbation(path: Path, model: Model, epsilon: float) -> np.ndarray:
     if not math.isclose(size := float(np.abs(change).max()), epsilon, rel_tol=1e-4):
         say(f"Scaling the perturbation from {255 * size:.3g}/255 to --epsilon, {255 * epsilon:.3g}/255.")
     return np.asarray(change * (epsilon / size), np.float32)
-
-
-def _test_images(dataset: Dataset, settings: AttackSettings) -> Examples:
-    examples = open_stored(dataset, settings.labels).applied_to(dataset.test) if settings.labels else dataset.test
-    if not len(examples):
-        raise UserError(
-            f"Dataset {dataset.name} has no test images. Bake it with a --test_fraction, from classes of two or more."
-        )
-    return examples.sample(settings.limit, settings.seed)
 
 
 def _judge_for(model: Model) -> Judge:
@@ -228,7 +251,7 @@ def _open_arrays(
     """One file for each ε, filled as the attack goes, so that the images need not fit in memory."""
     write_table(folder / "adversarial.csv", ("row", "id"), enumerate(examples.ids))
     shape = len(examples), model.rule.height, model.rule.width, 3
-    stages = [stack.enter_context(staged(folder / f"adversarial-{one:.6g}.npy")) for one in settings.epsilons]
+    stages = [stack.enter_context(output(folder / f"adversarial-{one:.6g}.npy")) for one in settings.epsilons]
     arrays: list[np.ndarray] = [np.lib.format.open_memmap(stage, "w+", np.float32, shape) for stage in stages]
     stack.callback(arrays.clear)  # closes the files before they are renamed
     return arrays
@@ -263,8 +286,9 @@ def _warnings(result: dict[str, Any], classes: int) -> list[str]:
     ]
     if unresolved := max(row["unresolved"] for row in result["results"]):
         warnings.append(
-            f"For {unresolved:.1%} of the images the model gave the attack nothing to go by (zero or NaN gradients, or "
-            "flat scores). They do not count as robust. If it ends in a softmax or rounds its input, remove that."
+            f"For {unresolved:.1%} of the images the model gave the attack nothing to go by (gradients that are zero "
+            "or hold a NaN, or flat scores). They do not count as robust. If it ends in a softmax or rounds its input, "
+            "remove that."
         )
     if result["clean_accuracy_interval"][0] <= 1 / classes:
         warnings.append("The clean accuracy is no better than chance. Check --input_range, --classes and --limit.")

@@ -1,5 +1,7 @@
 """The generative universal perturbation of Poursaeed et al. (2018), as the label noise paper uses it."""
 
+import itertools
+
 import numpy as np
 
 from tfnoise.data.dataset import Examples
@@ -10,6 +12,7 @@ from tfnoise.models.scoring import FixedScorer
 from tfnoise.probes.attacks.goals import finite
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
+from tfnoise.storage.journal import Journal
 from tfnoise.training.optimizers import Adam
 
 STEPS = 1000  # ten epochs
@@ -52,7 +55,9 @@ def generator(random: Random) -> Layer:
     )
 
 
-def train_perturbation(model: Model, examples: Examples, epsilon: float, steps: int, seed: int) -> np.ndarray:
+def train_perturbation(
+    model: Model, examples: Examples, epsilon: float, steps: int, seed: int, journal: Journal
+) -> np.ndarray:
     """[H, W, 3] with a largest entry of ε, which draws each image towards its least likely class."""
     random, rule = np.random.default_rng(seed), model.rule
     examples = examples.sample(min(_IMAGES, steps * _BATCH_SIZE), seed)
@@ -81,7 +86,8 @@ def train_perturbation(model: Model, examples: Examples, epsilon: float, steps: 
     size = min(_BATCH_SIZE, len(pixels))
     order = np.concatenate([random.permutation(len(pixels)) for _ in range(-(-steps * size // len(pixels)))])
     with bar("Training the generator", steps, "step") as progress:
-        for step, rows in enumerate(order[: steps * size].reshape(steps, size), start=1):
-            update(tf.constant(pixels[rows]), tf.constant(least_likely[rows]), tf.constant(step, tf.float32))
-            progress.update()
+        for step in journal.steps("generator.state", steps, [*variables, *itertools.chain(*states)]):
+            rows = order[step * size : (step + 1) * size]
+            update(tf.constant(pixels[rows]), tf.constant(least_likely[rows]), tf.constant(step + 1, tf.float32))
+            progress.update(step + 1 - progress.n)
     return perturbation().numpy()

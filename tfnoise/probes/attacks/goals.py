@@ -10,6 +10,7 @@ from tfnoise.runtime.backend import tf
 from tfnoise.training.recipes import RECIPES
 
 NO_AIM = -1
+LEAST_FOR_RATIO = 4  # classes
 # A success must clear the boundary by this share of the scores' spread, so that it survives other rounding.
 _CLEARANCE = 1e-4
 
@@ -76,7 +77,7 @@ def _cross_entropy(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, target
 
 def _ratio(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
     """Croce and Hein's difference of logits ratio. With too few classes for its divisor, it is the margin."""
-    if scores.shape[1] < 4:
+    if scores.shape[1] < LEAST_FOR_RATIO:
         return margin(scores, labels, aims, targeted)
     top = tf.math.top_k(scores, 4).values
     floor = tf.where(aims == NO_AIM, top[:, 2], (top[:, 2] + top[:, 3]) / 2)

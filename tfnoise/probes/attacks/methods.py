@@ -8,11 +8,14 @@ import numpy as np
 
 from tfnoise.models.loading import Model
 from tfnoise.probes.attacks.climbing import Climb, Climber
-from tfnoise.probes.attacks.goals import Found, Victims
+from tfnoise.probes.attacks.goals import LEAST_FOR_RATIO, Found, Victims
 from tfnoise.probes.attacks.norms import NORMS
+from tfnoise.probes.attacks.replay import Replay
 from tfnoise.probes.attacks.square import Searcher
 from tfnoise.settings.probes import AttackSettings
+from tfnoise.storage.journal import Journal
 
+_LOSSES = {"fgsm": "ce", "bim": "ce", "pgd": "margin", "apgd": "margin"}
 _MOST_RIVALS = 9
 _CHECKING_QUERIES, _FULL_QUERIES = 200, 5000
 _NEAR, _VERY_NEAR = 0.5, 0.75  # to breaking: the share of an image's clean margin that attacks have closed
@@ -22,10 +25,11 @@ _CHECKED_IMAGES, _SUSPICIOUS_SHARE = 32, 0.1
 class Attacker:
     """Runs `settings.attack`. `breaks` counts the images that each of `auto`'s stages was the first to break."""
 
-    def __init__(self, model: Model, settings: AttackSettings) -> None:
+    def __init__(self, model: Model, settings: AttackSettings, journal: Journal | None = None) -> None:
         self.settings, self.random = settings, np.random.default_rng(settings.seed)
-        self.climber = Climber(model, NORMS[settings.norm], settings.targeted)
-        self.searcher = Searcher(model, settings.norm, settings.targeted)
+        self.replay = Replay(journal or Journal(), self.random)
+        self.climber = Climber(model, NORMS[settings.norm], settings.targeted, self.replay)
+        self.searcher = Searcher(model, settings.norm, settings.targeted, self.replay)
         self.breaks: Counter[str] = Counter()
         self.signs: set[str] = set()  # that the gradients mislead
 
@@ -37,7 +41,13 @@ class Attacker:
 Method = Callable[[Attacker, Victims, np.ndarray, float], Found]
 
 
-def _climbing(loss: str, steps: int, reach: float, **options: bool) -> Method:
+def loss_of(settings: AttackSettings, classes: int) -> str | None:
+    """The one that is really climbed. `auto`, `square` and `gap` have no single loss to choose."""
+    loss = settings.loss or _LOSSES.get(settings.attack)
+    return "margin" if loss == "dlr" and classes < LEAST_FOR_RATIO else loss
+
+
+def _climbing(steps: int, reach: float, **options: bool) -> Method:
     """`reach` is the length in ε of all the steps together, or of the first where they adapt."""
 
     def method(attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
@@ -45,7 +55,7 @@ def _climbing(loss: str, steps: int, reach: float, **options: bool) -> Method:
         count = settings.steps or steps
         size = settings.step_size or (reach if options.get("adapts") else reach / count)
         return attacker.climber.climb(
-            victims, epsilon, Climb(settings.loss or loss, count, size, **options), attacker.random
+            victims, epsilon, Climb(settings.loss or _LOSSES[settings.attack], count, size, **options), attacker.random
         )
 
     return method
@@ -136,9 +146,9 @@ class _Cascade:
 
 METHODS: dict[str, Method] = {
     "auto": lambda *arguments: _Cascade(*arguments).run(),
-    "fgsm": _climbing("ce", 1, 1.0, keeps_last=True),
-    "bim": _climbing("ce", 5, 1.0, keeps_last=True),
-    "pgd": _climbing("margin", 20, 2.5, starts_at_random=True),
-    "apgd": _climbing("margin", 100, 2.0, starts_at_random=True, adapts=True),
+    "fgsm": _climbing(1, 1.0, keeps_last=True),
+    "bim": _climbing(5, 1.0, keeps_last=True),
+    "pgd": _climbing(20, 2.5, starts_at_random=True),
+    "apgd": _climbing(100, 2.0, starts_at_random=True, adapts=True),
     "square": _square,
 }

@@ -1,5 +1,6 @@
 """The Square attack (Andriushchenko et al. 2020): a random search that needs scores and no gradients."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,7 @@ from tfnoise.models.loading import Model
 from tfnoise.models.scoring import batch_size_for
 from tfnoise.probes.attacks.goals import Found, Victims, lead
 from tfnoise.probes.attacks.norms import NORMS
+from tfnoise.probes.attacks.replay import Replay
 from tfnoise.runtime.backend import tf
 
 _FIRST_AREA = 0.8
@@ -19,7 +21,8 @@ Proposal = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 
 
 class Searcher:
-    def __init__(self, model: Model, norm: str, targeted: bool) -> None:
+    def __init__(self, model: Model, norm: str, targeted: bool, replay: Replay) -> None:
+        self._replay = replay
         self._propose, self._batch_size = _PROPOSALS[norm], batch_size_for(*model.seen)
         self._is_linf = norm == "linf"
 
@@ -38,7 +41,8 @@ class Searcher:
     def search(self, victims: Victims, epsilon: float, queries: int, random: np.random.Generator) -> Found:
         firsts = range(0, len(victims.labels), self._batch_size)
         batches = (victims.rows(slice(first, first + self._batch_size)) for first in firsts)
-        return Found.joined([self._search_batch(batch, epsilon, queries, random) for batch in batches])
+        work = (functools.partial(self._search_batch, batch, epsilon, queries, random) for batch in batches)
+        return Found.joined(list(map(self._replay, work)))
 
     def _search_batch(self, victims: Victims, epsilon: float, queries: int, random: np.random.Generator) -> Found:
         count, height, width, _ = victims.images.shape

@@ -1,13 +1,15 @@
 """From a dataset to a ranked list of suspect labels: the work of `tfnoise.audit`."""
 
 import itertools
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfnoise.data.dataset import Examples
-from tfnoise.data.label_import import DROP
+from tfnoise.data.label_sets import DROPPED
+from tfnoise.data.people.reading import label_words
 from tfnoise.data.selection import Selection, select
 from tfnoise.labels.estimation import Estimate, estimate_noise
 from tfnoise.probes.audit.judges import opinions
@@ -18,10 +20,12 @@ from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.data import CodebookSettings
 from tfnoise.settings.probes import AuditSettings
-from tfnoise.storage.files import checksum, locked, read_json, slug, write_json
+from tfnoise.storage.files import checksum, locked, read_json, slug, to_json
+from tfnoise.storage.journal import Journal
+from tfnoise.storage.outputs import adopt, is_free, output, refuse_inputs, require_free
 from tfnoise.storage.tables import write_table
 
-ISSUES, REPORT, RESULT = "issues.csv", "report.html", "audit.json"
+ISSUES, REPORT, RESULT, MATRIX = "issues.csv", "report.html", "audit.json", "estimated_matrix.csv"
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
 _LEAST_AGREEMENT = 1 / 3
 
@@ -38,7 +42,8 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
         )
     folder = _free_folder(settings, selection)
     with locked(folder / RESULT):
-        scores, judge, consensus = opinions(selection, settings)
+        journal = Journal(folder, vars(settings), selection.fingerprint)
+        scores, judge, consensus = opinions(selection, settings, journal)
         if not _is_free(folder):  # edited while the judge was at work
             folder = _first_free(folder)
             say(f"{ISSUES} was edited meanwhile, so the results go to {folder}")
@@ -51,6 +56,8 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
         order = np.argsort(-estimate.doubt, kind="stable")
         result = {
             "dataset": dataset.name,
+            "version": dataset.version,
+            "dataset_flags": dataset.flags,
             "data_dir": str(dataset.folder.parent),
             "labels": selection.label_set.name if selection.label_set else None,
             "judge": judge,
@@ -69,12 +76,14 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
         dropped = sorted({*dataset.train.ids, *dataset.test.ids} - set(examples.ids))
         _write_issues(folder / ISSUES, classes, examples, estimate, order, dropped)
         write_table(
-            folder / "estimated_matrix.csv",
+            folder / MATRIX,
             ["true", *classes],
             ([name, *row] for name, row in zip(classes, estimate.matrix.round(6).tolist(), strict=True)),
         )
-        write_json(folder / RESULT, result | {"issues_crc32": checksum(folder / ISSUES)})
+        with output(folder / RESULT) as stage:
+            stage.write_text(to_json(result), encoding="utf-8")
         write_review(folder / REPORT, result, classes, examples, estimate, order, dropped)
+        journal.finish()
     return result
 
 
@@ -82,15 +91,22 @@ def _free_folder(settings: AuditSettings, selection: Selection) -> Path:
     if not settings.out_dir:
         name = "-".join(one.name for one in (selection.dataset, selection.label_set) if one)
         return _first_free(absolute("audits") / slug(name))
-    if not _is_free(folder := absolute(settings.out_dir)):
-        raise UserError(f"{folder / ISSUES} has been edited, and would be lost. Choose another --out_dir.")
+    outputs = _outputs(folder := absolute(settings.out_dir))
+    refuse_inputs(outputs, (settings.matrix, settings.hierarchy, selection.dataset.source))
+    require_free(outputs)
     return folder
 
 
-def _is_free(folder: Path) -> bool:
+def _outputs(folder: Path) -> list[Path]:
     """An `issues.csv` that has been edited holds someone's decisions, and is never written over."""
-    written = read_json(folder / RESULT)["issues_crc32"] if (folder / RESULT).exists() else None
-    return not (folder / ISSUES).exists() or checksum(folder / ISSUES) == written
+    with suppress(OSError, UserError, KeyError):
+        if read_json(folder / RESULT)["issues_crc32"] == checksum(folder / ISSUES):
+            adopt(folder, (REPORT, RESULT, MATRIX, ISSUES))
+    return [folder / name for name in (ISSUES, REPORT, RESULT, MATRIX)]
+
+
+def _is_free(folder: Path) -> bool:
+    return all(map(is_free, _outputs(folder)))
 
 
 def _first_free(folder: Path) -> Path:
@@ -111,7 +127,7 @@ def _write_issues(
         estimate.is_flagged * 1,
     )
     rows = zip(*(column[order].tolist() for column in columns), itertools.repeat(""))
-    earlier = ((image, DROP, "", 0.0, 0, "") for image in dropped)
+    earlier = ((image, label_words(classes)[DROPPED], "", 0.0, 0, "") for image in dropped)
     write_table(path, ("id", "given", "suggested", "score", "flagged", "decision"), itertools.chain(rows, earlier))
 
 

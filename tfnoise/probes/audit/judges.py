@@ -1,28 +1,28 @@
 """Scores for every image from a model that never saw its label. Test labels are shown to no model at all."""
 
 import dataclasses
-import hashlib
+import functools
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.data.dataset import MANIFEST, Dataset
+from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.data.mirroring import flips
+from tfnoise.data.overlap import seen_by
 from tfnoise.data.selection import Selection, first_copies
 from tfnoise.labels.confidence import Consensus, consensus_of
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.ridge import fit_ridge
-from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.loading import Model, load_model
 from tfnoise.models.scoring import FixedScorer
 from tfnoise.runtime.errors import UserError
-from tfnoise.runtime.progress import say
+from tfnoise.runtime.progress import bar, say
 from tfnoise.settings.base import IMAGENET_WEIGHTS
 from tfnoise.settings.probes import AuditSettings, ModelSettings
 from tfnoise.settings.training import TrainSettings
-from tfnoise.storage import run_files
-from tfnoise.storage.files import read_json
+from tfnoise.storage.journal import Arrays, Journal
 from tfnoise.training.course import Course
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import RECIPES
@@ -31,6 +31,7 @@ from tfnoise.training.transfer import transferred, with_backbone
 _FEW_IMAGES = 10_000
 _MOST_FEATURES = 200_000_000  # images × width, held several times in float64
 _FOLDS = 3
+_BATCHES_PER_PART = 16  # of features that are saved together
 _LEAST_COMMON, _MOST_COMMON = 200, 1500  # test images that every judge scores
 _RECIPE = dataclasses.replace(RECIPES["fast"], name="audit", epochs=5.5, shrunk_share=0.6)
 
@@ -41,20 +42,19 @@ class Opinions(NamedTuple):
     consensus: Consensus | None  # where there are several judges
 
 
-def opinions(selection: Selection, settings: AuditSettings) -> Opinions:
+def opinions(selection: Selection, settings: AuditSettings, journal: Journal) -> Opinions:
     name = settings.model_dir
     model = None if name is None or name.lower() == "none" else load_model(settings.recast(ModelSettings))
-    if model and model.ours("The audit") and model.run and _has_seen(model.run, selection.dataset):
-        say(f"{model.path} may have trained on these images, and memorised their labels. It is not used.")
+    if model and model.ours("The audit") and model.run and _has_seen(model.path, selection.dataset, settings):
         name = model = None
     if name is None and len(selection.train) + len(selection.test) <= _FEW_IMAGES:
         name, model = IMAGENET_WEIGHTS, _imagenet_weights(selection.dataset)
     if model is None:
         judge = f"{_FOLDS} small networks, each on the images that it did not train on"
-        scores, consensus = _from_folds(selection, settings)
+        scores, consensus = _from_folds(selection, settings, journal)
         return Opinions(scores, judge, consensus)
     judge = f"the features of {name}, leaving out each image in turn"
-    return Opinions(_from_features(model.ours("The audit"), selection), judge, None)
+    return Opinions(_from_features(model, selection, journal), judge, None)
 
 
 def _imagenet_weights(dataset: Dataset) -> Model | None:
@@ -70,53 +70,49 @@ def _imagenet_weights(dataset: Dataset) -> Model | None:
         return None
 
 
-def _has_seen(run: dict, dataset: Dataset) -> bool:
-    """Whether a run's backbone learnt from any of these images. Where that cannot be ruled out, it did."""
-    own, mode, origin = run["dataset"], run["flags"].get("mode"), run["flags"].get("model_dir", "")
-    if mode in ("features", "full") and not origin.startswith(pretrained.PREFIX):
-        earlier = Path(origin) / run_files.DESCRIPTION
-        if not Path(origin).exists() or (earlier.exists() and _has_seen(read_json(earlier), dataset)):
-            return True
-    if mode == "features":
-        return False
-    if own["fingerprint"] == dataset.fingerprint or own["source"] == dataset.manifest["source"]["location"]:
-        return True
-    if set(run["classes"]).isdisjoint(dataset.classes):
-        return False
-    folder = Path(own["data_dir"]) / own["name"]
-    if not (folder / MANIFEST).exists() or (other := Dataset(folder)).fingerprint != own["fingerprint"]:
-        return True
-    return other.rule != dataset.rule or not _digests(other).isdisjoint(_digests(dataset))
+def _has_seen(run: Path, dataset: Dataset, settings: AuditSettings) -> bool:
+    """Whether a run's backbone learnt from any of these pictures. Where that cannot be ruled out, it did."""
+    seen = seen_by(run, settings.data_folders).by_backbone
+    if count := seen.mask(dataset, dataset.examples).sum():
+        say(f"{run} trained on {count:,} of these pictures, and may have memorised their labels. It is not used.")
+    elif not seen.is_whole:
+        say(f"The overlap of these pictures with those that {run} trained on is unknown, so it is not used.")
+    return bool(count) or not seen.is_whole
 
 
-def _digests(dataset: Dataset) -> set[bytes]:
-    examples = dataset.train + dataset.test
-    parts = (examples[start : start + 1024] for start in range(0, len(examples), 1024))
-    return {hashlib.sha1(image).digest() for part in parts for image in part.stored()}
-
-
-def _from_features(source: Classifier, selection: Selection) -> np.ndarray:
+def _from_features(model: Model, selection: Selection, journal: Journal) -> np.ndarray:
+    source = model.ours("The audit")
     dataset, train, examples = selection.dataset, selection.train, selection.train + selection.test
     if len(examples) * source.backbone.width > _MOST_FEATURES:
         most = _MOST_FEATURES // source.backbone.width
         raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
     classifier = with_backbone(Classifier(transferred(source.blueprint, dataset)), source)
     scorer = FixedScorer(classifier.features, dataset.rule, classifier.blueprint.seen)
-    features = scorer.scores(examples, "Computing features")
+
+    def features_of(part: Examples) -> Arrays:
+        return {"features": np.concatenate(list(scorer.batches(part)))}
+
+    parts, size = [], _BATCHES_PER_PART * scorer.batch_size
+    with bar("Computing features", len(examples)) as progress:
+        for start in range(0, len(examples), size):
+            work = functools.partial(features_of, examples[start : start + size])
+            parts.append(journal.once(f"features-{model.stamp}-{start}", work)["features"])
+            progress.update(start + len(parts[-1]) - progress.n)
+    features = np.concatenate(parts)
     # A copy of a picture would vouch for its label, so only the first is fitted, and the others share its scores.
-    fitted, firsts = np.unique(first_copies(dataset, train), return_inverse=True)
+    fitted, firsts = np.unique(first_copies(dataset, train, mirrored=False), return_inverse=True)
     ridge = fit_ridge(features[fitted], train.labels[fitted], len(dataset.classes))
     return np.vstack([ridge.left_out[firsts], features[len(train) :] @ ridge.kernel + ridge.bias])
 
 
-def _from_folds(selection: Selection, settings: AuditSettings) -> tuple[np.ndarray, Consensus | None]:
+def _from_folds(selection: Selection, settings: AuditSettings, journal: Journal) -> tuple[np.ndarray, Consensus | None]:
     dataset, train, test = selection.dataset, selection.train, selection.test
     order = np.lexsort((uniform_by_key(train.ids, settings.seed, "fold"), train.labels))
     folds = (np.argsort(order) % _FOLDS)[first_copies(dataset, train)]  # dealt in turn, so that each has every class
     if min(np.sum(folds != fold) for fold in range(_FOLDS)) < 2:
         raise UserError(f"Dataset {dataset.name} has too few different training images to audit.")
-    blueprint = Blueprint("fast", tuple(dataset.classes), dataset.rule, mirrors=settings.flip)
-    training = TrainSettings(seed=settings.seed, robust=True, flip=settings.flip)
+    training = TrainSettings(seed=settings.seed, robust=True, flip=flips(settings.flip, dataset))
+    blueprint = Blueprint("fast", tuple(dataset.classes), dataset.rule, mirrors=bool(training.flip))
     course = Course(
         training, dataclasses.replace(selection, train=train[folds != 0]), choose_devices(), blueprint, _RECIPE
     )
@@ -124,10 +120,17 @@ def _from_folds(selection: Selection, settings: AuditSettings) -> tuple[np.ndarr
     scores = np.zeros((len(train) + len(test), len(dataset.classes)), np.float32)
     everything, folds = train + test, np.concatenate([folds, np.arange(len(test)) % _FOLDS])
     common, opinions_of_common = test.sample(_MOST_COMMON, settings.seed), []
+
+    def judged(fold: int) -> Arrays:
+        steps = journal.steps(f"fold{fold}.state", course.plan.steps, list(course.stepper.state().values()))
+        wanted = {"own": everything[folds == fold], "common": common[: len(common) * (len(common) >= _LEAST_COMMON)]}
+        with course.fitted(
+            train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {_FOLDS}", steps
+        ) as scorer:
+            return {name: scorer.scores(examples) for name, examples in wanted.items() if len(examples)}
+
     for fold in range(_FOLDS):
-        with course.fitted(train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {_FOLDS}") as scorer:
-            if (folds == fold).any():
-                scores[folds == fold] = scorer.scores(everything[folds == fold])
-            if len(common) >= _LEAST_COMMON:
-                opinions_of_common.append(scorer.scores(common))
+        found = journal.once(f"fold{fold}", functools.partial(judged, fold))
+        scores[folds == fold] = found.get("own", 0)
+        opinions_of_common += [found["common"]] if "common" in found else []
     return scores, consensus_of(opinions_of_common) if opinions_of_common else None

@@ -9,7 +9,8 @@ from PIL import Image
 
 from tfnoise.data.dataset import Examples
 from tfnoise.data.images import ResizeRule
-from tfnoise.data.label_import import DROP
+from tfnoise.data.label_sets import DROPPED
+from tfnoise.data.people.reading import label_words
 from tfnoise.labels.estimation import Estimate
 from tfnoise.labels.hierarchies import readable
 from tfnoise.reporting import figures
@@ -48,12 +49,15 @@ def write_review(
         [image, classes[label]]
         for image, label in zip(examples.ids[is_carried], examples.labels[is_carried], strict=True)
     ]
+    words = label_words(classes, as_decisions=True)
     data: dict[str, Any] = {
         "classes": classes,
+        "words": words,
+        "version": result["version"],
         "names": [readable(name) for name in classes],
         "suspects": suspects,
-        "carried": carried + [[image, DROP] for image in dropped],
-        "key": fingerprint(result["data_dir"], result["dataset"], classes, examples.labels.tolist()),
+        "carried": carried + [[image, words[DROPPED]] for image in dropped],
+        "key": fingerprint(result["data_dir"], result["dataset"], result["version"], examples.labels.tolist()),
     }
     write_page(
         path,

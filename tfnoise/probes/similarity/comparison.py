@@ -24,7 +24,7 @@ from tfnoise.probes.similarity.geometry import ClassLayout, Geometry
 from tfnoise.probes.similarity.streams import Comparison, Layers, Pair
 from tfnoise.reporting import probe_figures
 from tfnoise.runtime.backend import tf
-from tfnoise.runtime.errors import UserError, choose
+from tfnoise.runtime.errors import UserError, choose, listed
 from tfnoise.runtime.progress import bar, say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.probes import ModelSettings, SimilaritySettings
@@ -42,13 +42,13 @@ def cca(settings: SimilaritySettings) -> dict[str, Any]:
         raise UserError("A .npy file can only be compared with other .npy files, given as --reference and --model_dir.")
     shapes: dict[str, Geometry] = {}
     if all(is_array):
-        folder = probe_folder(settings.out_dir, absolute(names[1]), settings.metric, settings)
+        folder = probe_folder(settings.out_dir, absolute(names[1]), "cca", settings.metric, settings)
         rows, samples = _compare_arrays(names, settings)
     else:
         with ThreadPoolExecutor() as pool:
             models = list(pool.map(load_model, [settings.recast(ModelSettings, model_dir=name) for name in names]))
         subject = models[1] if len(models) == 2 else models[0]
-        folder = probe_folder(settings.out_dir, subject.path, settings.metric, settings)
+        folder = probe_folder(settings.out_dir, subject.path, "cca", settings.metric, settings)
         rows, samples, shapes = _compare_models(models, names, settings)
     pictures = {"similarity": probe_figures.distance_by_layer(rows, settings.metric)} if rows else {}
     pictures |= {f"geometry-{names.index(name)}": shape.figure for name, shape in shapes.items()}
@@ -66,6 +66,8 @@ def cca(settings: SimilaritySettings) -> dict[str, Any]:
         for key in ("distance", "chance", "random")
         if row[key] is not None
     ]
+    if constant := [row["layer"] for row in rows if row["distance"] is None]:
+        say(f"These layers are constant in one of the two networks, so they have no distance: {listed(constant)}.")
     return record(folder, "cca", settings, result, pictures, points)
 
 
@@ -114,7 +116,7 @@ def _stream(
     examples: Examples,
     layouts: dict[int, tuple[ClassLayout, np.ndarray]],
     settings: SimilaritySettings,
-) -> dict[Pair, tuple[float, ...]]:
+) -> dict[Pair, tuple[float | None, ...]]:
     """Every network sees each image once. The randomly initialised one is the last subject."""
     size = min(batch_size_for(*model.seen) for model in models)
     compared = len(models)
@@ -204,7 +206,7 @@ def _kind(name: str) -> str:
     return stem if number.isdigit() else name
 
 
-def _rows(found: dict[Pair, tuple[float, ...]], names: Sequence[str]) -> list[dict[str, Any]]:
+def _rows(found: dict[Pair, tuple[float | None, ...]], names: Sequence[str]) -> list[dict[str, Any]]:
     untrained = {pair.layer: values[0] for pair, values in found.items() if pair.subject == len(names)}
     return [
         {

@@ -68,11 +68,11 @@ class Overlap:
         if len(self._products) > 1:
             self._products[1] += product(reference[1:], other[:-1]) + product(reference[:1], other[-1:])
 
-    def distances(self, metric: str) -> tuple[float, ...]:
-        """The distance, and any chance level. A representation without any variance shares nothing."""
+    def distances(self, metric: str) -> tuple[float | None, ...]:
+        """The distance, and any chance level. They are undefined for a representation without any variance."""
         reference, other = self._reference, self._other
         if not (reference.covariance.any() and other.covariance.any()):
-            return (1.0,) * len(self._products)
+            return (None,) * len(self._products)
         covariances = self._products / reference.count - np.outer(reference.offset, other.offset)
         return tuple(float(np.clip(1 - METRICS[metric](reference, other, one), 0, 1)) for one in covariances)
 

@@ -54,7 +54,7 @@ class Comparison:
             for pair, sides in self._sides.items()
         }
 
-    def distances(self, batches: Iterable[Sequence[Layers]]) -> dict[Pair, tuple[float, ...]]:
+    def distances(self, batches: Iterable[Sequence[Layers]]) -> dict[Pair, tuple[float | None, ...]]:
         """Each pair's distance, and any chance level."""
         waiting: dict[_Side, list[np.ndarray]] = {side: [] for side in self._moments}
         for batch in batches:

@@ -1,0 +1,122 @@
+"""What people have said about pictures, and what that means for a dataset as it is now."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tfnoise.data.dataset import Dataset
+from tfnoise.data.duplicates import group_copies
+from tfnoise.data.label_sets import DROPPED
+from tfnoise.data.pictures import Files, Pictures, follow
+from tfnoise.labels.names import ClassIndex
+
+UNDECIDED, DROP = "", "\0drop"  # in place of a class's name
+_WITNESSES, _AGREEING = 16, 0.8
+
+Witnesses = dict[str, list[int]]  # hashes of a few pictures of each class, by which it is known under a new name
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """One row for each file. An undecided row keeps a file from being taken for a decided copy of it."""
+
+    ids: np.ndarray
+    given: np.ndarray  # the source's label when the decision was made
+    labels: np.ndarray
+    annotators: np.ndarray
+    written: np.ndarray  # its line in the last file that was imported, if it had one
+    is_listed: np.ndarray
+    decided_at: np.ndarray  # in nanoseconds
+    hashes: np.ndarray
+    signatures: np.ndarray
+
+    @classmethod
+    def about(cls, files: Files) -> "Decisions":
+        """None made yet."""
+        count = len(files.ids)
+        labels, annotators, written = np.full((3, count), "", object)
+        zeros = np.zeros(count, bool), np.zeros(count, np.int64)
+        return cls(files.ids, files.labels.copy(), labels, annotators, written, *zeros, **vars(files.pictures))
+
+    @property
+    def files(self) -> Files:
+        return Files(self.ids, self.given, Pictures(self.hashes, self.signatures))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Decisions":
+        return Decisions(**{name: column[rows] for name, column in vars(self).items()})
+
+    def __add__(self, other: "Decisions") -> "Decisions":
+        return Decisions(**{name: np.concatenate([column, vars(other)[name]]) for name, column in vars(self).items()})
+
+    def put(self, rows: np.ndarray, others: "Decisions") -> None:
+        """Gives these rows what the others say."""
+        for name in ("given", "labels", "annotators", "written", "is_listed", "decided_at"):
+            vars(self)[name][rows] = vars(others)[name]
+
+    def on(self, dataset: Dataset) -> tuple["Decisions", np.ndarray, "Decisions"]:
+        """A row for each of the dataset's images, a mask of those that had one, and the rows whose picture it lacks."""
+        # Of two equal files, one kept and one dropped, a third takes after the one that was kept.
+        ordered = self[np.argsort(self.labels == DROP, kind="stable")]
+        rows, present = follow(ordered.files, dataset.files), Decisions.about(dataset.files)
+        present.put(rows >= 0, ordered[rows[rows >= 0]])
+        return present, rows >= 0, ordered[np.setdiff1d(np.arange(len(self)), rows)]
+
+
+class Verdicts(NamedTuple):
+    """For each of a dataset's images."""
+
+    labels: np.ndarray  # or DROPPED
+    is_overruled: np.ndarray  # by a later edit to the source
+    is_classless: np.ndarray  # put in a class that the dataset no longer has, and so left out
+
+
+def verdicts(present: Decisions, witnesses: Witnesses, dataset: Dataset) -> Verdicts:
+    """Of a decision and an edit to the source, the later wins."""
+    own, classless = dataset.examples.labels, DROPPED - 1
+    places = _places({*present.given, *present.labels} - {UNDECIDED, DROP}, witnesses, dataset) | {DROP: DROPPED}
+    given, decided = (
+        np.array([places.get(name, classless) for name in names]) for names in (present.given, present.labels)
+    )
+    is_decided = present.labels != UNDECIDED
+    is_overruled = is_decided & ((given != own) | (dataset.times("labelled_at") > present.decided_at))
+    labels = np.where(is_decided & ~is_overruled, decided, own)
+    return Verdicts(labels.clip(DROPPED), is_overruled & (decided != own), labels == classless)
+
+
+def witnesses_of(dataset: Dataset) -> Witnesses:
+    labels, found = dataset.examples.labels, {}
+    order = np.argsort(labels, kind="stable")
+    for name, rows in zip(
+        dataset.classes,
+        np.split(order, np.searchsorted(labels[order], np.arange(1, len(dataset.classes)))),
+        strict=True,
+    ):
+        found[name] = dataset.pictures.hashes[rows[:: max(1, len(rows) // _WITNESSES)][:_WITNESSES]].ravel().tolist()
+    return found
+
+
+def has_pictures_of(dataset: Dataset, hashes: Iterable[int]) -> np.ndarray:
+    return np.isin(dataset.pictures.hashes, np.fromiter(hashes, np.uint64)).sum(axis=1) > 0
+
+
+def _places(names: set[str], witnesses: Witnesses, dataset: Dataset) -> dict[str, int]:
+    """Each class's index: by its name or, if that is gone, by where its pictures are now."""
+    index, places = ClassIndex(dataset.classes), {}
+    for name in names:
+        if (place := index.find(name)) is not None:
+            places[name] = place
+        elif len(now := dataset.examples.labels[has_pictures_of(dataset, witnesses.get(name, ()))]):
+            counts = np.bincount(now)
+            places |= {name: int(counts.argmax())} if counts.max() >= _AGREEING * len(now) else {}
+    return places
+
+
+def with_copies(dataset: Dataset, mask: np.ndarray) -> np.ndarray:
+    """Those images, and all that could later be mistaken for them."""
+    groups = group_copies(dataset.pictures.signatures)[0]
+    return np.isin(groups, groups[mask])
