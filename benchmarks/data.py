@@ -162,7 +162,20 @@ def pipeline(photos: list[Path], scratch: Path) -> None:
     print_table(["Source photos", "Ours, images/s", "image_dataset_from_directory", "ImageFolder"], rows)
 
 
-PARTS = {"scale": scale, "noise": noise, "large_photos": large_photos, "pipeline": pipeline}
+def growth(photos: list[Path], scratch: Path) -> None:
+    """A first bake of 20,000 photos, and the next after 50 are added."""
+    rows = []
+    for size in ((500, 375), (341, 256), (64, 64)):
+        source = write_images(photos, scratch / f"growing{size[0]}", 20_000, size)
+        first = command("images", scratch, source=source)
+        for path in list(write_images(photos[::-1], scratch / f"new{size[0]}", 50, size).glob("*/*")):
+            path.rename(source / path.parent.name / f"new-{path.name}")
+        again = command("images", scratch, source=source)
+        rows.append((f"{size[0]}×{size[1]}", show(first), show(again), f"{again.seconds / first.seconds:.2f}"))
+    print_table(["Photos", "First bake", "With 50 more", "Ratio"], rows)
+
+
+PARTS = {"scale": scale, "growth": growth, "noise": noise, "large_photos": large_photos, "pipeline": pipeline}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from helpers import ROOT, write_classes
+from helpers import ROOT, write_classes, write_lines
 
 from tfnoise.__main__ import main
 
@@ -15,6 +15,7 @@ PAGES = [path for path in sorted((ROOT / "docs").glob("*.md")) if "```sh" in pat
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     write_classes(tmp_path / "photos", each=24)
+    write_lines("fixes.csv", "id,label", "cat/3.png,dog", "cat/7.png,drop")
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
             exec(code, {})

@@ -3,7 +3,7 @@
 import os
 import platform
 
-__version__ = "0.3.2"
+__version__ = "0.4.0"
 
 # TensorFlow reads these once, as it loads, so they are set before any module can import it.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
