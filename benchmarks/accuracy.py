@@ -9,7 +9,7 @@ import workloads
 from timing import Turns, hardware, own_process, print_table
 
 from tfnoise.data.catalogue import open_dataset
-from tfnoise.labels.targets import TARGET_NAMES
+from tfnoise.settings.targets import TARGET_NAMES
 from tfnoise.settings.training import TrainSettings
 from tfnoise.train import COMMAND
 

@@ -88,14 +88,14 @@ def harden(run: Path, out: Path, steps: int = 400, epsilon: float = 4) -> None:
     from tfnoise.models.export import export
     from tfnoise.runtime.backend import tf
     from tfnoise.train import COMMAND
-    from tfnoise.training.course import Course
     from tfnoise.training.devices import choose_devices
+    from tfnoise.training.trainer import Trainer
 
     flags = [f"--flagfile={run / 'flags.txt'}", f"--steps={steps}", "--batch_size=128", "--learning_rate=0.05"]
     settings: api.TrainSettings = COMMAND.parse(flags)[0]
-    course = Course.of(settings, select(settings), choose_devices())
-    course.start()
-    classifier, dtype = course.classifier, tf.as_dtype(course.devices.precision)
+    trainer = Trainer.of(settings, select(settings), choose_devices())
+    trainer.build()
+    classifier, dtype = trainer.classifier, tf.as_dtype(trainer.devices.precision)
     assign_weights(classifier.named_weights(), runs.read_weights(run / "weights.safetensors")[0])
 
     @tf.function
@@ -109,11 +109,11 @@ def harden(run: Path, out: Path, steps: int = 400, epsilon: float = 4) -> None:
         return tf.saturate_cast(tf.round(origins + change), tf.uint8)
 
     tf.random.set_seed(0)
-    for step, (pixels, labels) in enumerate(course.batches(course.selection.train).dataset(range(steps))):
-        course.stepper((attacked(pixels, labels), labels), step)
+    for step, (pixels, labels, rows) in enumerate(trainer.batches(trainer.selection.train).dataset(range(steps))):
+        trainer.stepper((attacked(pixels, labels), labels, rows), step)
     shutil.copytree(run, out, ignore=shutil.ignore_patterns("probes", "events", "checkpoints", "metrics.json"))
     runs.write_weights(out / "weights.safetensors", classifier.named_weights(), {})
-    export(runs.load_run(out), out / "saved_model")
+    export(api.load_model(out).keras, out / "saved_model")
 
 
 def _call(prepare: Callable[..., Callable[[], Any]], *arguments: Any, **options: Any) -> Any:
@@ -141,13 +141,13 @@ def _attack(run: Path, **settings: Any) -> list[dict[str, Any]]:
 
 def _ours(run: Path, data: Images, epsilon: float, **options: Any) -> Callable[[], np.ndarray]:
     from tfnoise import api
-    from tfnoise.probes.attacks.goals import NO_AIM, Victims
+    from tfnoise.probes.attacks.goals import NO_AIM, AttackBatch
     from tfnoise.probes.attacks.methods import Attacker
 
     settings = api.AttackSettings(model_dir=str(run), **options)
-    model, victims = api.load_model(settings), Victims(*data, np.full(len(data[1]), NO_AIM))
-    attacker, scores = Attacker(model, settings), model.scores(victims.images).numpy()
-    return lambda: attacker(victims, scores, epsilon).images
+    model, attacked = api.load_model(settings), AttackBatch(*data, np.full(len(data[1]), NO_AIM))
+    attacker, scores = Attacker(model, settings), model.scores(attacked.images).numpy()
+    return lambda: attacker(attacked, scores, epsilon).images
 
 
 if __name__ == "__main__":

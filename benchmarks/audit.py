@@ -81,9 +81,9 @@ def _cleanlab(settings: AuditSettings, ids: np.ndarray) -> Findings:
     from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
 
-    from tfnoise.labels.confidence import softmax
-    from tfnoise.training.course import Course
+    from tfnoise.checks.confidence import softmax
     from tfnoise.training.devices import choose_devices
+    from tfnoise.training.trainer import Trainer
 
     started, training = time.perf_counter(), settings.recast(TrainSettings, robust=False)
     selection = select(training)
@@ -92,11 +92,11 @@ def _cleanlab(settings: AuditSettings, ids: np.ndarray) -> Findings:
         np.random.default_rng(0).permutation(len(train)) % _FOLDS,
         np.zeros((len(train), len(selection.dataset.classes))),
     )
-    course = Course.of(training, dataclasses.replace(selection, train=train[folds != 0]), choose_devices())
-    course.start()
+    trainer = Trainer.of(training, dataclasses.replace(selection, train=train[folds != 0]), choose_devices())
+    trainer.build()
     for fold in range(_FOLDS):
-        with course.fitted(train[folds != fold], f"Fold {fold + 1}") as scorer:
-            chances[folds == fold] = softmax(scorer.scores(train[folds == fold]))
+        with trainer.fitted(train[folds != fold], f"Fold {fold + 1}"):
+            chances[folds == fold] = softmax(trainer.scores(train[folds == fold]))
     flags = find_label_issues(train.labels, chances, n_jobs=1)
     about = {"estimated_noise_rate": num_label_issues(train.labels, chances) / len(train), "careless_share": None}
     return -get_label_quality_scores(train.labels, chances), flags, about | {"seconds": time.perf_counter() - started}

@@ -18,8 +18,8 @@ from timing import hardware, interleaved, print_table, time_command, time_tfnois
 
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.subsets import WIKIART_STYLES
-from tfnoise.labels.targets import IMAGE_TARGETS
 from tfnoise.settings.data import DataSettings
+from tfnoise.settings.targets import IMAGE_TARGETS
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json, write_json
 
@@ -95,11 +95,11 @@ def copy_run(run: Path, folder: Path) -> int:
 
 
 def forward_pass(run: Path) -> Callable[[], object]:
-    from tfnoise.models.runs import load_run
-    from tfnoise.models.scoring import FixedScorer
+    from tfnoise import api
+    from tfnoise.models.scoring import Scorer
 
-    classifier, pixels = load_run(run), np.zeros((_SCORED, 32, 32, 3), np.uint8)
-    return partial(FixedScorer(classifier, classifier.blueprint.rule), pixels)
+    model, pixels = api.load_model(run), np.zeros((_SCORED, 32, 32, 3), np.uint8)
+    return partial(Scorer(model.scores, model.rule, is_fixed=True), pixels)
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def main() -> None:
 def _beside_forward_passes(reference: str, other: str) -> tuple[np.ndarray, list[np.ndarray]]:
     """Median seconds, over turns, of a comparison, of the forward passes with their set-up, and of those alone."""
     from tfnoise import api
-    from tfnoise.models.scoring import FixedScorer
+    from tfnoise.models.scoring import Scorer
     from tfnoise.models.subjects import dataset_for
 
     seconds = []
@@ -50,7 +50,7 @@ def _beside_forward_passes(reference: str, other: str) -> tuple[np.ndarray, list
         names = reference, other, reference  # the last stands for the random network
         models = [api.load_model(api.ModelSettings(model_dir=name)) for name in names]
         examples = dataset_for(models[0], api.DataSettings()).train.sample(_IMAGES, 0)
-        scorers = [FixedScorer(model.ours("The benchmark").features, model.rule) for model in models]
+        scorers = [Scorer(model.keras.features, model.rule, is_fixed=True) for model in models]
         for scorer in scorers:
             scorer.scores(examples[:1])
         traced = time.perf_counter()

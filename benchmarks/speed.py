@@ -14,8 +14,8 @@ from workloads import Case
 
 from tfnoise.__main__ import APPS
 from tfnoise.data.catalogue import open_dataset
+from tfnoise.settings.choices import NETWORKS
 from tfnoise.settings.data import DataSettings
-from tfnoise.settings.training import MODELS
 
 CONTENDERS: dict[str, Callable[[Case], workloads.Step]] = {
     "ours": workloads.ours,
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--thumbnails", required=True, help="a source of 32 px images, such as CIFAR-10")
     parser.add_argument("--photos", required=True, help="a source of photos, for the ImageNet networks")
     for name, choices in (
-        ("models", (*MODELS, "airbench", "head")),
+        ("models", (*NETWORKS, "airbench", "head")),
         ("heads", ("one-hot", "tensor")),
         ("modes", ("training", "inference")),
         ("peers", tuple(CONTENDERS)[1:]),
@@ -47,7 +47,7 @@ def main() -> None:
     print(hardware())
     print("Matrix product:", ", ".join(f"{limit / 1e9:.0f} GFLOP/s in {kind}" for kind, limit in limits.items()), "\n")
     print_table(["Network", "Head", "Mode", "Ours, images/s", "Of the limit", *options.peers], [])
-    models = [model for model in options.models if model in MODELS]
+    models = [model for model in options.models if model in NETWORKS]
     for model, head, mode in itertools.product(models, options.heads, options.modes):
         case = Case(
             model, head == "tensor", mode == "inference", photos if model in workloads.PHOTO_MODELS else thumbnails

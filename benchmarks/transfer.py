@@ -70,7 +70,7 @@ def _keras_fit(given: dict[str, Any], epochs: int) -> Row:
     from tfnoise.runtime.backend import keras
 
     selection = select(api.TransferSettings(**given))
-    classifier = api.load_model(api.ModelSettings(model_dir=given["model_dir"])).ours("The benchmark")
+    classifier = api.load_model(api.ModelSettings(model_dir=given["model_dir"])).require_classifier("The benchmark")
     base = keras.layers.Lambda(classifier.features, output_shape=(classifier.backbone.width,))
     train, test = (examples.pixels() / np.float32(255) for examples in (selection.train, selection.test))
     features = [keras.Sequential([base]).predict(images, 128, verbose=0) for images in (train, test)]
@@ -100,17 +100,17 @@ def _regression(run: Path) -> Row:
     from sklearn.preprocessing import StandardScaler
 
     from tfnoise import api
-    from tfnoise.models.scoring import FeatureScorer
+    from tfnoise.models.features import Features
     from tfnoise.models.subjects import dataset_for
 
     model = api.load_model(api.ModelSettings(model_dir=str(run)))
-    dataset, scorer = dataset_for(model, api.DataSettings()), FeatureScorer(model.ours("The benchmark"))
+    dataset, features = dataset_for(model, api.DataSettings()), Features(model.require_classifier("The benchmark"))
     started = time.perf_counter()
     steps = Pipeline([("scale", StandardScaler()), ("fit", LogisticRegression(max_iter=1000))])
     search = GridSearchCV(steps, {"scale__with_std": (False, True), "fit__C": np.logspace(-3, 2, 6)})
-    search.fit(scorer.features(dataset.train), dataset.train.labels)
+    search.fit(features(dataset.train), dataset.train.labels)
     seconds = time.perf_counter() - started
-    return "scikit-learn", search.score(scorer.features(dataset.test), dataset.test.labels), 0, seconds
+    return "scikit-learn", search.score(features(dataset.test), dataset.test.labels), 0, seconds
 
 
 if __name__ == "__main__":

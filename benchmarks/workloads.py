@@ -67,7 +67,12 @@ def ours(case: Case) -> Step:
         return lambda: served.serve(images).numpy()
     settings = TrainSettings(model=case.model, batch_size=case.batch, learning_rate=_LEARNING_RATE)
     plan = make_plan(
-        settings, recipe_for(case.model), case.model, len(dataset.train), math.prod(blueprint.seen), devices.replicas
+        settings,
+        recipe_for(blueprint.network),
+        blueprint.network,
+        len(dataset.train),
+        math.prod(blueprint.seen),
+        devices.replicas,
     )
     stepper, steps = Stepper(classifier, plan, devices, 0), itertools.count()
     batches = Batches(dataset.train, plan.batch_size, plan.recipe.augmentation, True, 0)
@@ -156,8 +161,8 @@ def our_head() -> Step:
     head = TensorHead(np.random.default_rng(0), _HEAD_WIDTH, codebook)
 
     def loss(inputs: tf.Tensor) -> tf.Tensor:
-        with training_pass(tf.zeros([2], tf.int64)):
-            return head.loss(head(inputs, dtype=tf.as_dtype(cpu_precision())), labels)
+        with training_pass(head, tf.zeros([2], tf.int64)):
+            return head.loss(head(inputs, training=True, dtype=tf.as_dtype(cpu_precision())), labels)
 
     return _gradient_step(head, loss, features)
 

@@ -1,5 +1,6 @@
 """Find each class's WordNet sense and write an editable hierarchy."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.runtime.errors import quoted
 from tfnoise.settings.data import HierarchySettings
@@ -15,7 +16,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = Command("hierarchy", __doc__, HierarchySettings, "tfnoise.data.hierarchy:make_hierarchy", describe)
+COMMAND = Command("hierarchy", __doc__, HierarchySettings, api.make_hierarchy, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

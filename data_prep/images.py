@@ -1,5 +1,6 @@
 """Bake images into a dataset of TFRecord shards."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.runtime.errors import listed
 from tfnoise.settings.data import DataSettings
@@ -16,7 +17,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = Command("images", __doc__, DataSettings, "tfnoise.data.catalogue:bake_images", describe)
+COMMAND = Command("images", __doc__, DataSettings, api.bake_images, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -1,5 +1,6 @@
 """Simulate label noise, or import and export people's labels."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.settings.data import LabelSettings
 
@@ -29,7 +30,7 @@ def describe(result: Result) -> str:
     return "\n".join([*lines, f"Next: tfnoise train {result['dataset_flags']} --labels={result['labels']}"])
 
 
-COMMAND = Command("labels", __doc__, LabelSettings, "tfnoise.data.labelling:make_labels", describe)
+COMMAND = Command("labels", __doc__, LabelSettings, api.make_labels, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -1,5 +1,6 @@
 """Free the earlier versions of datasets that no run uses."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.runtime.errors import listed
 from tfnoise.settings.data import PruneSettings
@@ -12,7 +13,7 @@ def describe(result: Result) -> str:
     return "\n".join([*lines, f"{verb} {result['bytes'] / 1e6:,.1f} MB in {len(result['freed'])} versions{names}."])
 
 
-COMMAND = Command("prune", __doc__, PruneSettings, "tfnoise.data.pruning:prune", describe)
+COMMAND = Command("prune", __doc__, PruneSettings, api.prune, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

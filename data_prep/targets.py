@@ -1,5 +1,6 @@
 """Make a codebook: one tensor label for each class."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.settings.data import TargetSettings
 
@@ -14,7 +15,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = Command("targets", __doc__, TargetSettings, "tfnoise.data.codebooks:make_targets", describe)
+COMMAND = Command("targets", __doc__, TargetSettings, api.make_targets, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -16,6 +16,11 @@ from PIL import Image
 ROOT = Path(__file__).parents[1]
 CLASSES = ("cat", "dog", "fox")
 TINY = {"epochs": 2, "batch_size": 16, "precision": "float32"}
+TWO_DEVICES = """
+from tfnoise.runtime.backend import tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+"""
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 

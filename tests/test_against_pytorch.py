@@ -16,6 +16,7 @@ from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.models.scoring import Scorer
 from tfnoise.runtime.backend import tf
+from tfnoise.settings.choices import NETWORKS
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import make_plan, recipe_for
 from tfnoise.training.step import Stepper
@@ -47,7 +48,9 @@ def errors_after_three_steps(model, recipe, side, label_shape, passes, rate, smo
         model=model, recipe=recipe, epochs=3, batch_size=size, micro_batch=8, learning_rate=rate
     )
     rule, devices = ResizeRule(side, side), choose_devices("float32")
-    plan = make_plan(settings, recipe_for(model, settings.recipe), model, size, rule.height * rule.width, 1)
+    plan = make_plan(
+        settings, recipe_for(NETWORKS[model], settings.recipe), NETWORKS[model], size, rule.height * rule.width, 1
+    )
     rates = [rate * share for share in {"cifar": (1, 1, 0.1), "imagenet": (1, 0.1, 0.01)}[recipe]]
     theirs = in_pytorch("steps", model=model, rates=rates, passes=passes, smooth=smooth)
     before, single, double = (ours_from(theirs, prefix) for prefix in ("before/", "float32/", "float64/"))
@@ -57,7 +60,10 @@ def errors_after_three_steps(model, recipe, side, label_shape, passes, rate, smo
     assert weights.keys() == before.keys()
     assign_weights(weights, before)
     stepper = Stepper(classifier, plan, devices, 0)
-    losses = [float(stepper((tf.constant(images[step]), tf.constant(labels[step])), step)[0]) for step in range(3)]
+    losses = [
+        float(stepper((tf.constant(images[step]), tf.constant(labels[step]), tf.range(size, dtype=tf.int64)), step)[0])
+        for step in range(3)
+    ]
     names = [weight.name for weight in classifier.trainable_weights]
 
     def error(after):
@@ -91,7 +97,7 @@ def test_three_sgd_steps_match_to_rounding_without_kinks(monkeypatch, recipe, pa
 )
 def test_three_sgd_steps_match_for_every_network(monkeypatch, model, recipe, side, label_shape, passes):
     """Rounding switches a few ReLUs, each of which moves the gradient visibly, so PyTorch's own error sets the bar."""
-    monkeypatch.setattr("tfnoise.models.layers.Dropout.call", lambda self, values: values)
+    monkeypatch.setattr("tfnoise.models.layers.Dropout.call", lambda self, values, training=False: values)
     ours, theirs = errors_after_three_steps(
         model, recipe, side, label_shape, passes, 1e-2 if model == "vgg19_imagenet" else 1e-4
     )

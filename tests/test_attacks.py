@@ -12,15 +12,15 @@ from scipy.stats import binomtest
 from tfnoise import api
 from tfnoise.api import AttackSettings, UserError
 from tfnoise.data.images import ResizeRule
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.probes.attacks import evaluation
 from tfnoise.probes.attacks.climbing import Climber, _review_steps
 from tfnoise.probes.attacks.generator import generator
-from tfnoise.probes.attacks.goals import NO_AIM, Victims
+from tfnoise.probes.attacks.goals import NO_AIM, AttackBatch
 from tfnoise.probes.attacks.methods import Attacker
-from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.reporting.intervals import wilson
 from tfnoise.runtime.backend import keras, tf
+from tfnoise.settings.choices import NORMS
 from tfnoise.storage.journal import Journal
 
 SIDE = 8
@@ -32,7 +32,7 @@ def sizes(changes, norm):
 
 
 def linear(classes, scale=1.0, through=lambda images: images):
-    """A linear model, its kernel, and victims that it gets right and that are far from 0 and 1."""
+    """A linear model, its kernel, and images that it gets right and that are far from 0 and 1."""
     random = np.random.default_rng(classes)
     kernel = random.normal(size=(SIDE * SIDE * 3, classes)).astype(np.float32)
     images = random.uniform(0.3, 0.7, (60, SIDE, SIDE, 3)).astype(np.float32)
@@ -42,21 +42,21 @@ def linear(classes, scale=1.0, through=lambda images: images):
 
     clean = scores(images).numpy()
     model = Model(scores, tuple(map(str, range(classes))), ResizeRule(SIDE, SIDE))
-    return model, kernel, Victims(images, clean.argmax(axis=1), np.full(len(images), NO_AIM)), clean
+    return model, kernel, AttackBatch(images, clean.argmax(axis=1), np.full(len(images), NO_AIM)), clean
 
 
-def distances_to_boundary(kernel, victims, norm):
+def distances_to_boundary(kernel, attacked, norm):
     """The closed form: a margin over the dual norm of the difference of two columns."""
-    scores = (victims.images.reshape(-1, len(kernel)) - 0.5) @ kernel
+    scores = (attacked.images.reshape(-1, len(kernel)) - 0.5) @ kernel
     margins = scores.max(axis=1, keepdims=True) - scores
-    lengths = np.linalg.norm(kernel.T[victims.labels][:, None] - kernel.T, 1 if norm == "linf" else 2, axis=2)
+    lengths = np.linalg.norm(kernel.T[attacked.labels][:, None] - kernel.T, 1 if norm == "linf" else 2, axis=2)
     return np.where(lengths > 0, margins / np.maximum(lengths, 1e-9), np.inf).min(axis=1)
 
 
-def run(model, victims, scores, epsilon, **settings):
+def run(model, attacked, scores, epsilon, **settings):
     attacker = Attacker(model, AttackSettings(model_dir="unused", **settings))
-    found = attacker(victims, scores, epsilon)
-    assert sizes(found.images.astype(np.float64) - victims.images, attacker.settings.norm).max() <= epsilon
+    found = attacker(attacked, scores, epsilon)
+    assert sizes(found.images.astype(np.float64) - attacked.images, attacker.settings.norm).max() <= epsilon
     assert found.images.min() >= 0 and found.images.max() <= 1
     return found, attacker
 
@@ -67,53 +67,53 @@ def run(model, victims, scores, epsilon, **settings):
 )
 @pytest.mark.parametrize("norm", ORDERS)
 def test_a_linear_model_breaks_exactly_where_the_closed_form_says(attack, classes, scale, norm):
-    model, kernel, victims, scores = linear(classes, scale)
-    needed = distances_to_boundary(kernel, victims, norm)
+    model, kernel, attacked, scores = linear(classes, scale)
+    needed = distances_to_boundary(kernel, attacked, norm)
     epsilon = float(np.median(needed))
-    found, attacker = run(model, victims, scores, epsilon, attack=attack, norm=norm)
+    found, attacker = run(model, attacked, scores, epsilon, attack=attack, norm=norm)
     is_clear = np.abs(needed / epsilon - 1) > 0.005
     np.testing.assert_array_equal(found.is_broken[is_clear], (needed < epsilon)[is_clear])
-    np.testing.assert_array_equal(found.is_broken, model.scores(found.images).numpy().argmax(axis=1) != victims.labels)
+    np.testing.assert_array_equal(found.is_broken, model.scores(found.images).numpy().argmax(axis=1) != attacked.labels)
     assert not attacker.signs
 
 
 def test_fgsm_and_bim_follow_their_definitions():
-    model, _, victims, scores = linear(5, through=lambda images: tf.sin(6 * images))
+    model, _, attacked, scores = linear(5, through=lambda images: tf.sin(6 * images))
     for attack, steps in (("fgsm", 1), ("bim", 5)):
-        images = tf.constant(victims.images)
+        images = tf.constant(attacked.images)
         for _ in range(steps):
             with tf.GradientTape() as tape:
                 tape.watch(images)
-                loss = keras.losses.sparse_categorical_crossentropy(victims.labels, model.scores(images), True)
+                loss = keras.losses.sparse_categorical_crossentropy(attacked.labels, model.scores(images), True)
             images += 0.05 / steps * tf.sign(tape.gradient(loss, images))
-        found, _ = run(model, victims, scores, 0.05, attack=attack)
+        found, _ = run(model, attacked, scores, 0.05, attack=attack)
         assert np.mean(np.abs(found.images - images) < 1e-6) > 0.999
 
 
 @pytest.mark.parametrize("classes", [2, 3, 5])
 @pytest.mark.parametrize("targeted", [False, True])
 def test_every_attack_and_loss_works_with_few_classes(classes, targeted):
-    model, _, victims, scores = linear(classes)
+    model, _, attacked, scores = linear(classes)
     if targeted:
-        victims = victims._replace(aims=(victims.labels + 1) % classes)
+        attacked = attacked._replace(aims=(attacked.labels + 1) % classes)
     for options in (
         {"attack": "pgd", "loss": "dlr"},
         {"attack": "apgd", "loss": "ce", "norm": "l2"},
         {"attack": "square", "steps": 400},
         {"attack": "square", "steps": 400, "norm": "l2"},
     ):
-        found, _ = run(model, victims, scores, 1.5 if "norm" in options else 0.1, targeted=targeted, **options)
+        found, _ = run(model, attacked, scores, 1.5 if "norm" in options else 0.1, targeted=targeted, **options)
         predicted = model.scores(found.images).numpy().argmax(axis=1)
-        assert np.mean(predicted == victims.aims if targeted else predicted != victims.labels) > 0.9, options
+        assert np.mean(predicted == attacked.aims if targeted else predicted != attacked.labels) > 0.9, options
 
 
 def test_auto_says_when_gradients_mislead_and_breaks_the_model_anyway():
     def reversed_gradient(images):
         return tf.stop_gradient(2 * images) - images
 
-    model, kernel, victims, scores = linear(3, through=reversed_gradient)
-    epsilon = 1.5 * distances_to_boundary(kernel, victims, "linf").max()
-    found, attacker = run(model, victims, scores, float(epsilon))
+    model, kernel, attacked, scores = linear(3, through=reversed_gradient)
+    epsilon = 1.5 * distances_to_boundary(kernel, attacked, "linf").max()
+    found, attacker = run(model, attacked, scores, float(epsilon))
     assert found.is_broken.all() and attacker.breaks["square"] and attacker.signs
 
 
@@ -189,8 +189,8 @@ def nan_gradient(images):
 
 @pytest.mark.parametrize("through", [tf.round, nan_gradient])
 def test_zero_and_nan_gradients_leave_finite_images_and_are_noticed(through):
-    model, _, victims, scores = linear(4, through=through)
-    found, _ = run(model, victims, scores, 0.01, attack="pgd", norm="l2")
+    model, _, attacked, scores = linear(4, through=through)
+    found, _ = run(model, attacked, scores, 0.01, attack="pgd", norm="l2")
     assert np.isfinite(found.images).all() and not found.is_informed.any()
 
 

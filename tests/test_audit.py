@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 from tfnoise import api
 from tfnoise.api import AuditSettings, LabelSettings, UserError
-from tfnoise.labels.confidence import consensus_of, softmax
-from tfnoise.labels.estimation import estimate_noise
+from tfnoise.checks.confidence import consensus_of, softmax
+from tfnoise.checks.estimation import estimate_noise
+from tfnoise.checks.ridge import fit_ridge
 from tfnoise.labels.noise import cluster_matrix, corrupt
-from tfnoise.labels.ridge import fit_ridge
 from tfnoise.probes.audit import auditing, judges
 from tfnoise.runtime.backend import tf
-from tfnoise.training.robust import label_weights
+from tfnoise.training.methods.robust import label_weights
 from tfnoise.training.step import Stepper
 
 NAMES = ("<b>", "=1+1", "José's")

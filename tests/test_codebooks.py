@@ -15,12 +15,13 @@ from tfnoise.data.codebooks import open_codebook
 from tfnoise.data.selection import select
 from tfnoise.labels import codebooks, speech
 from tfnoise.labels.hierarchies import named_hierarchy
-from tfnoise.labels.targets import IMAGE_TARGETS, TARGET_NAMES
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.runtime.backend import tf
+from tfnoise.settings.choices import RECIPES
+from tfnoise.settings.targets import IMAGE_TARGETS, TARGET_NAMES
 from tfnoise.settings.training import TrainSettings
 from tfnoise.training.devices import choose_devices
-from tfnoise.training.recipes import RECIPES, make_plan
+from tfnoise.training.recipes import make_plan
 from tfnoise.training.step import Stepper
 
 needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="espeak-ng is not installed")

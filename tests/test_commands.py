@@ -8,7 +8,8 @@ import pytest
 from helpers import ROOT, result_of, start
 
 from tfnoise.__main__ import APPS
-from tfnoise.settings import data, probes, training
+from tfnoise.settings import choices
+from tfnoise.settings.registry import Registry
 
 
 def command(name):
@@ -94,22 +95,9 @@ def test_every_config_parses(path):
     }
 
 
-def test_the_names_in_settings_are_those_of_the_tables():
-    from tfnoise.labels.noise_models import NOISE_MODELS
-    from tfnoise.models.backbones import NETWORKS
-    from tfnoise.probes.attacks.methods import METHODS
-    from tfnoise.probes.attacks.norms import NORMS
-    from tfnoise.probes.similarity.metrics import METRICS
-    from tfnoise.training.recipes import RECIPES, TRANSFER_RECIPES
-
-    assert (
-        tuple(NETWORKS),
-        tuple(RECIPES),
-        tuple(NOISE_MODELS),
-    ) == (training.MODELS, training.RECIPES, data.NOISES)
-    assert tuple(TRANSFER_RECIPES) == training.MODES
-    assert ((*METHODS, "gap"), tuple(NORMS)) == (probes.ATTACKS, probes.NORMS)
-    assert tuple(METRICS) == probes.METRICS
+@pytest.mark.parametrize("name", [name for name, one in vars(choices).items() if isinstance(one, Registry)])
+def test_every_row_of_a_registry_leads_somewhere(name):
+    assert all(getattr(choices, name).values())
 
 
 def test_json_is_all_of_standard_output_and_tensorflow_stays_quiet(folder):

@@ -4,15 +4,10 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import TINY, assert_same_weights, flags, result_of, start
+from helpers import TINY, TWO_DEVICES, assert_same_weights, flags, result_of, start
 
 from tfnoise import api
 
-TWO_DEVICES = """
-from tfnoise.runtime.backend import tf
-cpu = tf.config.list_physical_devices("CPU")[0]
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-"""
 DIE_AT_STEP_FIVE = """
 import os
 from tfnoise.training.step import Stepper

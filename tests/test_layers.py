@@ -4,15 +4,15 @@ from helpers import picture
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tfnoise.checks.confidence import fit_scale, softmax
 from tfnoise.data.images import ResizeRule
-from tfnoise.labels.confidence import fit_scale, softmax
-from tfnoise.labels.targets import SHAPES
 from tfnoise.models import convolution, layers
-from tfnoise.models.backbones import NETWORKS
 from tfnoise.models.backbones.fast import Whitening
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.heads import OneHotHead, TensorHead
 from tfnoise.runtime.backend import keras, tf
+from tfnoise.settings.choices import NETWORKS
+from tfnoise.settings.targets import SHAPES
 
 SEED = tf.zeros([2], tf.int64)
 
@@ -92,10 +92,8 @@ def test_the_decoder_equals_stock_keras_layers(shape, training):
         return maps
 
     def ours(features, *_):
-        if not training:
-            return head(features)
-        with layers.training_pass(SEED):
-            return head(features)
+        with layers.training_pass(head, SEED):
+            return head(features, training=training)
 
     inputs = normal(0, 4, 10), *(layer.kernel.value for layer in head.decoder)
     assert_close(with_gradients(ours, *inputs), with_gradients(plain, *inputs), 1e-3)
@@ -113,9 +111,12 @@ def test_batch_norm_with_a_bias_trains_and_folds_as_defined():
         return (maps - mean) / np.sqrt(variance + 1e-5) * norm.scale.numpy() + norm.offset.numpy()
 
     assert_close([conv(images)], [normalised(norm.mean.numpy(), norm.variance.numpy())])
-    with layers.training_pass(SEED) as current:
-        assert_close([conv(images)], [normalised(maps.mean((0, 1, 2)), maps.var((0, 1, 2)))])
-    assert_close(current.statistics.values(), [maps.mean((0, 1, 2)), maps.var((0, 1, 2), ddof=1)])
+    before, batch = (norm.mean.numpy(), norm.variance.numpy()), (maps.mean((0, 1, 2)), maps.var((0, 1, 2), ddof=1))
+    with layers.training_pass(conv, SEED) as scope:
+        assert_close([conv(images, training=True)], [normalised(maps.mean((0, 1, 2)), maps.var((0, 1, 2)))])
+    assert_close(map(scope.get_current_value, (norm.mean, norm.variance)), batch)
+    conv(images, training=True)  # as Keras's `fit` calls it
+    assert_close([norm.mean, norm.variance], 0.9 * np.array(before) + 0.1 * np.array(batch))
 
 
 def test_losses_and_scores_follow_their_definitions():
@@ -168,6 +169,8 @@ def test_decoder_parameter_counts(channels, expected):
 
 
 PARAMETERS = {
+    "fast": 9 * (24 * 32 + 32 * 32 + 32 * 128 + 128 * 128 + 128 * 192 + 192 * 192) + 2 * (32 + 128 + 192),
+    "resnet20": 272_474 - 650,  # the usual count with projection shortcuts, less its head for ten classes
     "vgg19": 20_035_392,
     "resnet110": 1_730_064,
     "resnet50": 25_557_032,
@@ -180,7 +183,7 @@ PARAMETERS = {
 def test_networks_have_the_published_size_named_blocks_and_take_any_image(model):
     classifier = Classifier(Blueprint(model, tuple(map(str, range(1000))), ResizeRule(32, 32)))
     counted = classifier if NETWORKS[model].recipe == "imagenet" else classifier.backbone
-    assert count(counted.trainable_weights) == PARAMETERS.get(model) or model in ("fast", "resnet20")
+    assert count(counted.trainable_weights) == PARAMETERS[model]
     assert len(classifier.named_weights()) == len(classifier.weights)
     for height, width in ((8, 8), (28, 45), (97, 97)):
         outputs = classifier.activations(tf.ones([1, height, width, 3]))

@@ -6,8 +6,8 @@ from PIL import Image
 from tfnoise import api
 from tfnoise.api import TrainSettings
 from tfnoise.data.selection import select
-from tfnoise.training.course import Course
 from tfnoise.training.devices import choose_devices
+from tfnoise.training.trainer import Trainer
 
 
 def write_arrows(root, count=120):
@@ -22,7 +22,7 @@ def write_arrows(root, count=120):
 
 def flip_of(**given):
     settings = TrainSettings(**given)
-    return Course.of(settings, select(settings), choose_devices()).settings.flip
+    return Trainer.of(settings, select(settings), choose_devices()).settings.flip
 
 
 def test_arrows_are_learnt_as_they_are_not_mirrored(tmp_path, capsys):

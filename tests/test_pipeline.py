@@ -25,7 +25,7 @@ def photos(tmp_path):
 
 
 def read(batches, steps, *share):
-    return np.concatenate([images for images, _ in batches.dataset(steps, *share)])
+    return np.concatenate([images for images, *_ in batches.dataset(steps, *share)])
 
 
 @pytest.mark.parametrize("size", [16, 72, 100])
@@ -87,7 +87,7 @@ def test_a_batch_is_the_same_however_it_is_reached_or_shared(examples, augmentat
 def test_either_kind_of_device_is_fed_each_steps_draw(examples, kind):
     batches, devices = Batches(examples, 16, Augmentation(), True, 0), dataclasses.replace(choose_devices(), kind=kind)
     fed = [
-        devices.strategy.experimental_local_results(labels) for _, labels in devices.distribute(batches, range(3, 6))
+        devices.strategy.experimental_local_results(labels) for _, labels, _ in devices.distribute(batches, range(3, 6))
     ]
     drawn = [batches.draw(step)[0].labels for step in range(3, 6)]
     np.testing.assert_array_equal(list(map(np.concatenate, fed)), drawn)

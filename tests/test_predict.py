@@ -12,11 +12,8 @@ from PIL import Image
 
 from tfnoise import api
 from tfnoise.api import PredictSettings, UserError
-from tfnoise.data.images import ResizeRule
-from tfnoise.labels.hierarchies import imagenet_names
-from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.predict import COMMAND
-from tfnoise.runtime.backend import keras
+from tfnoise.runtime.backend import keras, tf
 
 
 def predict(model_dir, *paths, **settings):
@@ -82,23 +79,55 @@ def test_a_users_model_with_softmax_and_pixels_to_255(folder, form):
     assert (found["class"], found["confidence"]) == ("dog", pytest.approx(expected, abs=1e-5))
 
 
+def torchvisions_resnet50(images):
+    """Random weights under torchvision's names and axes, and the logits that its definition gives for them."""
+    random, state = np.random.default_rng(0), {}
+
+    def conv_norm(maps, conv, norm, filters, size, stride=1):
+        kernel = random.standard_normal((filters, maps.shape[3], size, size), np.float32) / (
+            size * maps.shape[3] ** 0.5
+        )
+        gain, bias, mean, variance = random.uniform(
+            [[0.8], [0], [-0.1], [0.8]], [[1.2], [0.2], [0.1], [1.2]], (4, filters)
+        ).astype(np.float32)
+        state.update({f"{conv}.weight": kernel, f"{norm}.weight": gain, f"{norm}.bias": bias})
+        state.update({f"{norm}.running_mean": mean, f"{norm}.running_var": variance})
+        padded = tf.pad(maps, [[0, 0], *[[size // 2] * 2] * 2, [0, 0]])
+        return (tf.nn.conv2d(padded, kernel.transpose(2, 3, 1, 0), stride, "VALID") - mean) / np.sqrt(
+            variance + 1e-5
+        ) * gain + bias
+
+    maps = tf.constant((images - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225], tf.float32)
+    maps = tf.nn.max_pool2d(
+        tf.nn.relu(conv_norm(maps, "conv1", "bn1", 64, 7, 2)), 3, 2, [[0, 0], [1, 1], [1, 1], [0, 0]]
+    )
+    for stage, depth in enumerate((3, 4, 6, 3)):
+        for block in range(depth):
+            name, width, stride = f"layer{stage + 1}.{block}", 64 << stage, 2 if stage and not block else 1
+            branch = tf.nn.relu(conv_norm(maps, f"{name}.conv1", f"{name}.bn1", width, 1))
+            branch = tf.nn.relu(conv_norm(branch, f"{name}.conv2", f"{name}.bn2", width, 3, stride))
+            if not block:
+                maps = conv_norm(maps, f"{name}.downsample.0", f"{name}.downsample.1", 4 * width, 1, stride)
+            maps = tf.nn.relu(maps + conv_norm(branch, f"{name}.conv3", f"{name}.bn3", 4 * width, 1))
+    state |= {
+        "fc.weight": random.standard_normal((1000, 2048), np.float32) / 200,
+        "fc.bias": np.zeros(1000, np.float32),
+    }
+    state["fc.bias"][[1, 999]] = 60, 30
+    return state, maps.numpy().mean(axis=(1, 2)) @ state["fc.weight"].T + state["fc.bias"]
+
+
 def test_imagenet_weights_from_a_folder_or_the_hub(tmp_path):
-    network = Classifier(Blueprint("resnet50", tuple(imagenet_names()), ResizeRule(32, 32)))
-    state = {
-        name.replace("head.output", "fc"): weight.numpy()
-        for name, weight in network.named_weights().items()
-        if "." in name
-    }
-    state = {
-        name: np.ascontiguousarray(value.transpose(3, 2, 0, 1) if value.ndim == 4 else value.T)
-        for name, value in state.items()
-    }
-    state["fc.weight"][:], state["fc.bias"][[1, 999]] = 0, (20, 10)
+    images = np.stack([picture(seed, (32, 32)) for seed in range(2)]) / np.float32(255)
+    state, logits = torchvisions_resnet50(images)
     (tmp_path / "hub").mkdir()
     safetensors.numpy.save_file(state, tmp_path / "hub" / "model.safetensors")
     (tmp_path / "hub" / "config.json").write_text(
         json.dumps({"architecture": "resnet50", "pretrained_cfg": {"input_size": [3, 32, 32]}})
     )
+    scores = api.load_model("hub").scores(images).numpy()
+    np.testing.assert_allclose(scores, logits, atol=2e-3)
+    assert np.abs(logits[0] - logits[1]).max() > 0.1
     source = write_classes(tmp_path / "s", ["n01440764", "n15075141"], 2)
     with mock.patch("huggingface_hub.hf_hub_download", lambda name, file, **_: str(tmp_path / "hub" / file)):
         found = predict("hf:example/resnet50", source)["predictions"][0]

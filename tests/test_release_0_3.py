@@ -27,9 +27,9 @@ from tfnoise.api import (
 from tfnoise.data.selection import select
 from tfnoise.storage.run_files import is_finished
 from tfnoise.studies.jobs import Planner
-from tfnoise.training.course import Course
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.run_folder import RunFolder
+from tfnoise.training.trainer import Trainer
 
 KINDS = [
     "fast",
@@ -90,7 +90,7 @@ def test_a_label_set_is_kept_by_picture_and_outside_the_cache(expected, change):
 def test_default_folders_keep_their_names(expected):
     for settings, name in expected["names"]:
         given = TrainSettings(**settings)
-        assert RunFolder(Course.of(given, select(given), choose_devices())).path.name == name
+        assert RunFolder(Trainer.of(given, select(given), choose_devices())).path.name == name
     planner = Planner(Path("study"))
     grid = cells(*expected["study"]["flags"])
     found = [[job.folder.name for job in (planner.run(cell.settings), *planner.probes(cell))] for cell in grid]

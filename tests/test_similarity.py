@@ -11,7 +11,7 @@ from tfnoise import api
 from tfnoise.api import SimilaritySettings, UserError
 from tfnoise.probes.similarity.streams import Comparison, Pair
 from tfnoise.runtime.backend import keras
-from tfnoise.settings.probes import METRICS
+from tfnoise.settings.choices import METRICS
 
 
 def pwcca(x, y):

@@ -11,8 +11,10 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tfnoise import api
 from tfnoise.api import TrainSettings, UserError
+from tfnoise.models.layers import training_pass
 from tfnoise.models.runs import read_weights
 from tfnoise.runtime.backend import tf
+from tfnoise.settings.choices import NETWORKS
 from tfnoise.train import COMMAND
 from tfnoise.training import devices, optimizers, warm_up
 from tfnoise.training.recipes import make_plan, recipe_for
@@ -133,18 +135,11 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(split_folder):
 
 @pytest.mark.parametrize(("precision", "xla"), [("float16", True), ("bfloat16", True), ("bfloat16", False)])
 def test_gpu_settings_forced_on_learn_labels_from_0_to_255(split_folder, monkeypatch, precision, xla):
-    if xla:
-        monkeypatch.setattr("tfnoise.models.convolution.on_cpu", lambda: False)
-    if precision == "bfloat16":  # the warm-up is slow, and only float16 could overflow on its large values
-        monkeypatch.setattr("tfnoise.training.course.warm_up_decoder", lambda head, seed: None)
-    metrics = train(
-        split_folder, precision=precision, xla=xla, target="Gray_a1", epochs=3, micro_batch=8, run_dir="run"
-    )
-    assert (metrics["precision"], metrics["xla"]) == (precision, xla)
-    losses = [
-        tf.make_ndarray(event.tensor_proto) for event in EventAccumulator("run/events").Reload().Tensors("loss/train")
-    ]
-    assert np.isfinite(losses).all() and losses[-1] < losses[0]
+    for module in ("convolution", "layers") if xla else ():
+        monkeypatch.setattr(f"tfnoise.models.{module}.on_cpu", lambda: False)
+    monkeypatch.setattr(warm_up, "_MOST_STEPS", 40)
+    metrics = train(split_folder, precision=precision, xla=xla, target="Gray_a1", epochs=7, micro_batch=8)
+    assert (metrics["precision"], metrics["xla"]) == (precision, xla) and metrics["test_accuracy"] > 0.8
 
 
 @pytest.mark.parametrize("classes", [11, 100, 1000])
@@ -179,19 +174,18 @@ def test_fewer_photos_than_a_batch_in_two_classes(tmp_path, capsys):
 
 
 def test_statistics_after_a_short_run_are_those_of_the_final_weights(finished_runs, split_folder):
-    from tfnoise.models.layers import training_pass
-
     classifier = api.load_model(api.ModelSettings(model_dir=finished_runs["Category"]["run_dir"])).classifier
     images = api.open_dataset(api.DataSettings(source=split_folder)).train.pixels() / np.float32(255)
-    with training_pass(tf.zeros([2], tf.int64)):
-        in_training = classifier(images).numpy()
+    with training_pass(classifier, tf.zeros([2], tf.int64)):
+        in_training = classifier(images, training=True).numpy()
     assert np.linalg.norm(classifier(images) - in_training) < 0.25 * np.linalg.norm(in_training)
     assert weights_of(finished_runs["Category"]["run_dir"])["score_scale"] != 1
 
 
 def plan(images=50_000, side=32, replicas=1, **settings):
     given = TrainSettings(**settings)
-    return make_plan(given, recipe_for(given.model, given.recipe), given.model, images, side**2, replicas)
+    network = NETWORKS[given.model]
+    return make_plan(given, recipe_for(network, given.recipe), network, images, side**2, replicas)
 
 
 def test_the_papers_recipes():

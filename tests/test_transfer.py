@@ -8,7 +8,7 @@ from helpers import assert_same_weights, weights_of, write_classes
 
 from tfnoise import api
 from tfnoise.api import TransferSettings, UserError
-from tfnoise.labels import ridge
+from tfnoise.checks import ridge
 from tfnoise.models.scoring import Scorer
 from tfnoise.transfer import COMMAND
 

@@ -1,5 +1,6 @@
 """Measure a classifier's accuracy under adversarial attack."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result, share
 from tfnoise.settings.probes import AttackSettings
 
@@ -24,7 +25,7 @@ def describe(result: Result) -> str:
     return "\n".join([*lines, f"Ranges are 95% intervals. The results are in {result['out_dir']}"])
 
 
-COMMAND = Command("attack", __doc__, AttackSettings, "tfnoise.probes.attacks.evaluation:attack", describe, resumes=True)
+COMMAND = Command("attack", __doc__, AttackSettings, api.attack, describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -1,5 +1,6 @@
 """Find wrong labels, and tell honest confusion from guessing."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result, share
 from tfnoise.runtime.errors import listed
 from tfnoise.settings.probes import AuditSettings
@@ -33,7 +34,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = Command("audit", __doc__, AuditSettings, "tfnoise.probes.audit.auditing:audit", describe, resumes=True)
+COMMAND = Command("audit", __doc__, AuditSettings, api.audit, describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -2,6 +2,7 @@
 
 import itertools
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.settings.probes import SimilaritySettings
 
@@ -26,7 +27,7 @@ def describe(result: Result) -> str:
     return "\n".join([*lines, f"The results are in {result['out_dir']}"])
 
 
-COMMAND = Command("cca", __doc__, SimilaritySettings, "tfnoise.probes.similarity.comparison:cca", describe)
+COMMAND = Command("cca", __doc__, SimilaritySettings, api.cca, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

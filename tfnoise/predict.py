@@ -1,5 +1,6 @@
 """Classify image files, or score a model on a dataset."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.settings.probes import PredictSettings
 from tfnoise.storage.tables import format_table
@@ -15,7 +16,7 @@ def describe(result: Result) -> str:
     return format_table(columns, ([row[column] for column in columns] for row in rows)).removesuffix("\n")
 
 
-COMMAND = Command("predict", __doc__, PredictSettings, "tfnoise.probes.prediction:predict", describe)
+COMMAND = Command("predict", __doc__, PredictSettings, api.predict, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

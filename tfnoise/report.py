@@ -1,5 +1,6 @@
 """Make one table and one self-contained page from a study or any runs."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.settings.studies import ReportSettings
 
@@ -8,7 +9,7 @@ def describe(result: Result) -> str:
     return "{measurements:,} measurements of {finished} runs.\nTable: {results}\nReport: {report}".format_map(result)
 
 
-COMMAND = Command("report", __doc__, ReportSettings, "tfnoise.studies.report:report", describe)
+COMMAND = Command("report", __doc__, ReportSettings, api.report, describe)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -4,7 +4,9 @@ import dataclasses
 import shlex
 from collections.abc import Sequence
 
-from tfnoise.cli.command import Command, Result, with_flag_files
+from tfnoise import api
+from tfnoise.cli.command import Command, Result
+from tfnoise.cli.flags import with_flag_files
 from tfnoise.runtime.errors import quoted
 from tfnoise.settings.studies import StudySettings
 from tfnoise.settings.training import TrainSettings
@@ -34,7 +36,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = StudyCommand("study", __doc__, StudySettings, "tfnoise.studies.running:study", describe, resumes=True)
+COMMAND = StudyCommand("study", __doc__, StudySettings, api.study, describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

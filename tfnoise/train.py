@@ -1,5 +1,6 @@
 """Train a classifier, with any labels and noise, and export it."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command, Result
 from tfnoise.runtime.errors import quoted
 from tfnoise.settings.training import TrainSettings
@@ -36,7 +37,7 @@ def describe(result: Result) -> str:
     )
 
 
-COMMAND = Command("train", __doc__, TrainSettings, "tfnoise.training.run:train", describe, resumes=True)
+COMMAND = Command("train", __doc__, TrainSettings, api.train, describe, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -1,12 +1,11 @@
 """Train a classifier for new classes from a run or from ImageNet weights."""
 
+from tfnoise import api
 from tfnoise.cli.command import Command
 from tfnoise.settings.training import TransferSettings
 from tfnoise.train import describe_run
 
-COMMAND = Command(
-    "transfer", __doc__, TransferSettings, "tfnoise.training.transfer:transfer", describe_run, resumes=True
-)
+COMMAND = Command("transfer", __doc__, TransferSettings, api.transfer, describe_run, resumes=True)
 
 if __name__ == "__main__":
     COMMAND.main()

@@ -12,11 +12,11 @@ from tfnoise.data.selection import Selection, select
 from tfnoise.labels import codebooks, speech
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.noise_models import class_distances, read_array
-from tfnoise.labels.targets import GREY, HIERARCHY_TARGET, IMAGE_TARGETS, SPEECH_TARGETS, Target
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.runtime.progress import bar
 from tfnoise.settings.base import absolute
 from tfnoise.settings.data import CodebookSettings, TargetSettings
+from tfnoise.settings.targets import GREY, HIERARCHY_TARGET, IMAGE_TARGETS, SPEECH_TARGETS, Target
 from tfnoise.storage.files import checksum, fingerprint, locked, slug
 from tfnoise.storage.outputs import output, refuse_inputs
 from tfnoise.storage.records import read_records, write_records

@@ -23,9 +23,13 @@ class Pairs(NamedTuple):
     distance: np.ndarray
 
 
+def tiny(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> Image.Image:
+    return image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box, reducing_gap=4)
+
+
 def signature(image: Image.Image) -> bytes:
     """A tiny grey copy of an RGB image, and its mean colour."""
-    small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
+    small = tiny(image)
     return small.convert("L").tobytes() + small.reduce(_SIDE).tobytes()
 
 

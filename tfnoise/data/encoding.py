@@ -66,13 +66,13 @@ def encode_all(contents: Iterable[Content], rule: ResizeRule, large: bool) -> It
 
 def encode(content: Content, rule: ResizeRule) -> Encoded | Unreadable:
     if isinstance(content, np.ndarray):
-        scaled, own = rule.scale(Image.fromarray(content)), content_hash(content)
-        return _encoded(_stored(scaled, rule), scaled, own, content.shape[0] * content.shape[1])
+        image = Image.fromarray(content)
+        return _encoded(_stored(rule.scale(image), rule), image, content_hash(content), image.width * image.height)
     try:
         with open_content(content) as file:
             original = open_image(file)
             size, is_plain = original.size, is_plain_jpeg(original)
-            scaled = view(original, rule)
+            scaled, small = view(original, rule)
             file.seek(0)
             whole, peak = file.read(), brightest(original)
     except BadImage as error:
@@ -83,7 +83,7 @@ def encode(content: Content, rule: ResizeRule) -> Encoded | Unreadable:
         stored = whole, scaled.height, scaled.width  # a second encoding would only lose detail
     else:
         stored = _stored(scaled, rule)
-    return _encoded(stored, scaled, content_hash(whole), size[0] * size[1])._replace(brightest=peak)
+    return _encoded(stored, small, content_hash(whole), size[0] * size[1])._replace(brightest=peak)
 
 
 def decode(stored: bytes, rule: ResizeRule) -> Image.Image:
@@ -97,8 +97,8 @@ def _encode_task(contents: list[Content], rule: ResizeRule) -> list[Encoded | Un
     return [encode(content, rule) for content in contents]
 
 
-def _encoded(stored: tuple[bytes, int, int], scaled: Image.Image, file_hash: int, area: int) -> Encoded:
-    return Encoded(*stored, signature(scaled), file_hash, content_hash(stored[0]), area)
+def _encoded(stored: tuple[bytes, int, int], whole: Image.Image, file_hash: int, area: int) -> Encoded:
+    return Encoded(*stored, signature(whole), file_hash, content_hash(stored[0]), area)
 
 
 def _stored(scaled: Image.Image, rule: ResizeRule) -> tuple[bytes, int, int]:

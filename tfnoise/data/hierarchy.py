@@ -6,14 +6,14 @@ from tfnoise.data.catalogue import open_dataset
 from tfnoise.labels.hierarchies import built_in_wordnet
 from tfnoise.labels.wordnet import wordnet_hierarchy
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import absolute
+from tfnoise.settings.base import absolute, comma_list
 from tfnoise.settings.data import HierarchySettings
 from tfnoise.storage.outputs import refuse_inputs
 
 
 def make_hierarchy(settings: HierarchySettings) -> dict[str, Any]:
     """Finds each class's WordNet sense and writes the hierarchy above them as an editable file."""
-    pairs = [pair.strip().rpartition("=") for pair in settings.senses.split(",")] if settings.senses else []
+    pairs = [pair.strip().rpartition("=") for pair in comma_list(settings.senses)] if settings.senses else []
     if not all(name for name, _, _ in pairs):
         raise UserError("Write --senses as CLASS=SYNSET pairs with commas between, such as crane=crane.n.05.")
     dataset = open_dataset(settings)

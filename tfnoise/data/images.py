@@ -4,11 +4,13 @@ import functools
 import io
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageCms
+
+from tfnoise.data.duplicates import tiny
 
 pillow_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is checked instead
@@ -104,25 +106,30 @@ def open_image(file: BinaryIO) -> Image.Image:
     return image
 
 
-def view(image: Image.Image, rule: ResizeRule) -> Image.Image:
-    """An opened image upright, opaque, in sRGB and scaled by `rule`, but not yet cropped."""
+class Views(NamedTuple):
+    scaled: Image.Image  # by a rule, but not yet cropped
+    tiny: Image.Image  # the whole image, the same whatever the rule
+
+
+def view(image: Image.Image, rule: ResizeRule) -> Views:
+    """An opened image upright, opaque and in sRGB."""
     try:
         side = round(max(rule.cover) * _DRAFT_MARGIN)
-        image.draft(None, (side, side))
+        _, box = image.draft(None, (side, side)) or (None, None)  # a draft's last row and column are partly padding
         image.load()
     except Exception as error:  # each decoder has its own ways to fail
         raise BadImage(f"damaged or cut off ({error})") from error
-    profile = image.info.get("icc_profile")
-    if turn := _TURNS.get(_orientation(image)):
-        image = image.transpose(Image.Transpose[turn])
+    profile, turn = image.info.get("icc_profile"), _TURNS.get(_orientation(image))
     image = _eight_bit(image, rule.bits)
     if image.has_transparency_data:
         image = on_white(image)
     if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
-    image = rule.scale(image)
+    small = tiny(image, box)
+    if turn:
+        image, small = (one.transpose(Image.Transpose[turn]) for one in (image, small))
     transform = _to_srgb(profile, image.mode) if profile else None
-    return transform.apply(image) if transform else image.convert("RGB")
+    return Views(*(transform.apply(one) if transform else one.convert("RGB") for one in (rule.scale(image), small)))
 
 
 def on_white(image: Image.Image) -> Image.Image:

@@ -1,21 +1,20 @@
 """The label set that settings name or describe, for a dataset as it is now."""
 
 import dataclasses
-import hashlib
 from contextlib import suppress
 from pathlib import Path
 
 from tfnoise.data.dataset import Dataset
-from tfnoise.data.label_sets import LABELS_FOLDER, LabelSet, path_of, read_label_set, write_label_set
+from tfnoise.data.label_sets import LABELS_FOLDER, LabelSet, path_of, read_label_set
 from tfnoise.data.people.decisions import DROP, UNDECIDED, verdicts
 from tfnoise.data.people.importing import import_again
 from tfnoise.data.people.migration import keep_old_label_sets
 from tfnoise.data.people.store import State, find_state, names_in, store_of
-from tfnoise.labels.noise import corrupt
-from tfnoise.labels.noise_models import NoiseModel, noise_model
-from tfnoise.runtime.errors import Damaged, UserError, listed
+from tfnoise.data.simulation import simulate_labels
+from tfnoise.runtime.errors import UserError, listed
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import absolute, flag_type
+from tfnoise.settings.base import flag_type
+from tfnoise.settings.choices import NOISES
 from tfnoise.settings.data import NoiseSettings, idle_noise_flags
 from tfnoise.storage.files import checksum, slug
 
@@ -23,7 +22,7 @@ from tfnoise.storage.files import checksum, slug
 def open_label_set(dataset: Dataset, settings: NoiseSettings, trust_order: bool = False) -> LabelSet | None:
     if settings.noise:
         own = settings.recast(NoiseSettings, **dict.fromkeys(idle_noise_flags(settings.noise)))  # not the target's
-        return simulate_labels(dataset, own, noise_model(own, dataset.classes, trust_order))
+        return simulate_labels(dataset, own, trust_order)[0]
     return open_stored(dataset, settings.labels) if settings.labels else None
 
 
@@ -93,47 +92,16 @@ def _current(dataset: Dataset, stored: LabelSet) -> LabelSet:
         return stored
     if not stored.is_simulated:
         raise UserError(f"Label set {stored.name} is for another version, and {store_of(dataset)} cannot be written.")
+    if stored.about["flags"][0].partition("=")[2] not in NOISES:  # a stored set must never make tfnoise execute code
+        raise UserError(
+            f"Label set {stored.name} is for another version of {dataset.name}. Give {stored.about['flags'][0]} again."
+        )
     kinds = {one.name: flag_type(one) for one in dataclasses.fields(NoiseSettings)}
     flags = {name: kinds[name](value) for name, _, value in (word[2:].partition("=") for word in stored.about["flags"])}
     settings = NoiseSettings(
         **flags | {name: file for name in ("hierarchy", "matrix") if name in flags for file in inputs}
     )
-    return simulate_labels(dataset, settings, noise_model(settings, dataset.classes, trust_order=True), stored.name)
-
-
-def simulate_labels(
-    dataset: Dataset, settings: NoiseSettings, model: NoiseModel, stored_as: str | None = None
-) -> LabelSet:
-    """Noisy labels for the training images, stored under a name that says what made them."""
-    train = dataset.train
-    rate = settings.noise_rate
-    if rate is None:
-        rate = float(1 - model.matrix.diagonal()[train.labels].mean())
-    name = f"{settings.noise}-{rate:.4g}" + (f"-k{settings.clusters}" if settings.clusters else "")
-    given = {
-        flag: getattr(settings, flag) for flag in ("noise", "noise_rate", "clusters", "hierarchy", "matrix", "seed")
-    }
-    files = [
-        path for path in (absolute(file) for file in (settings.hierarchy, settings.matrix) if file) if path.is_file()
-    ]
-    if settings.hierarchy or settings.matrix or float(f"{rate:.4g}") != rate:
-        name += f"-{hashlib.sha256(model.matrix.tobytes()).hexdigest()[:6]}"
-    about = {
-        "classes": dataset.classes,
-        "dataset": dataset.fingerprint,
-        "inputs": {str(path): checksum(path) for path in files},
-        "flags": [f"--{flag}={value}" for flag, value in given.items() if value is not None],
-        "requested_rate": rate,
-        "clusters": model.clusters,
-    }
-    noisy = corrupt(train.ids, train.labels, model.matrix, settings.seed)
-    label_set = LabelSet(stored_as or slug(f"{name}-seed{settings.seed}"), train.ids, train.labels, noisy, None, about)
-    path = path_of(dataset, label_set.name)
-    with suppress(Damaged, FileNotFoundError):
-        if read_label_set(path).about == about:  # a study knows a set by its file's checksum
-            return label_set
-    write_label_set(path, label_set)
-    return label_set
+    return simulate_labels(dataset, settings, True, stored.name)[0]
 
 
 def named_labels(dataset: Dataset, name: str) -> LabelSet | None:

@@ -53,7 +53,11 @@ def write_label_set(path: Path, label_set: LabelSet) -> None:
 
     starts = range(0, len(label_set.ids) or 1, _ROWS_PER_RECORD)
     with locked(path):
-        write_records(path, label_set.about, (record(slice(start, start + _ROWS_PER_RECORD)) for start in starts))
+        write_records(
+            path,
+            label_set.about | {"name": label_set.name},
+            (record(slice(start, start + _ROWS_PER_RECORD)) for start in starts),
+        )
 
 
 def read_label_set(path: Path, name: str | None = None) -> LabelSet:
@@ -67,4 +71,5 @@ def read_label_set(path: Path, name: str | None = None) -> LabelSet:
         for column in ("clean", "label")
     )
     annotators = texts("annotator") if "annotator" in records[0] else None
-    return LabelSet(name or path.stem, texts("id"), clean, labels, annotators, about)
+    own_name = about.pop("name", path.stem)
+    return LabelSet(name or own_name, texts("id"), clean, labels, annotators, about)

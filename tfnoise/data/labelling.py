@@ -9,14 +9,15 @@ import numpy as np
 
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Dataset
-from tfnoise.data.label_lookup import applied, open_stored, simulate_labels
+from tfnoise.data.label_lookup import applied, open_stored
 from tfnoise.data.label_sets import DROPPED, LabelSet
 from tfnoise.data.people.decisions import UNDECIDED
 from tfnoise.data.people.importing import import_labels
 from tfnoise.data.people.reading import label_words
 from tfnoise.data.people.store import find_state, numbers_in, read_state
+from tfnoise.data.simulation import simulate_labels
 from tfnoise.labels.noise import accuracy_cap, count_pairs
-from tfnoise.labels.noise_models import NoiseModel, noise_model
+from tfnoise.labels.noise_models import NoiseModel
 from tfnoise.runtime.errors import Damaged
 from tfnoise.settings.base import absolute
 from tfnoise.settings.data import LabelSettings
@@ -30,9 +31,9 @@ def make_labels(settings: LabelSettings) -> dict[str, Any]:
     refuse_inputs(outputs, (settings.source, settings.import_csv, settings.hierarchy, settings.matrix))
     dataset = open_dataset(settings)
     refuse_inputs(outputs, [dataset.source])
-    model = noise_model(settings, dataset.classes) if settings.noise else None
-    if model:
-        label_set = simulate_labels(dataset, settings, model)
+    model = None
+    if settings.noise:
+        label_set, model = simulate_labels(dataset, settings)
     elif settings.import_csv:
         path = absolute(settings.import_csv)
         label_set = applied(

@@ -11,10 +11,10 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
+from tfnoise.checks.ridge import fit_ridge
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.encoding import decode
 from tfnoise.labels.noise import count_pairs
-from tfnoise.labels.ridge import fit_ridge
 from tfnoise.runtime.errors import Damaged
 from tfnoise.runtime.progress import say
 from tfnoise.storage.files import locked, read_json, write_json

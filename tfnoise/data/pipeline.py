@@ -40,7 +40,7 @@ class Batches:
         return examples, self.augmentation.windows(examples, random), mirrored & self.flip
 
     def dataset(self, steps: range, parts: int = 1, mine: Sequence[int] = (0,)) -> tf.data.Dataset:
-        """(uint8 images, int64 labels): each step's batch is cut into `parts`, of which `mine` are read."""
+        """(uint8 images, int64 labels, rows in the dataset). Each batch is cut into `parts`, and `mine` are read."""
         size, rule = self.size // parts, self.examples.rule
         shares = functools.partial(self._shares, steps, size, mine)
         labels = tf.TensorSpec([size], tf.int64)
@@ -51,15 +51,15 @@ class Batches:
                 tf.TensorSpec([size], tf.bool),
             )
             stored = tf.data.Dataset.from_generator(
-                lambda: ((np.array(part.stored(), object), *rest, part.labels) for part, *rest in shares()),
-                output_signature=(*columns, labels),
+                lambda: ((np.array(part.stored(), object), *rest, part.labels, part.row) for part, *rest in shares()),
+                output_signature=(*columns, labels, labels),
             )
             cropped = stored.prefetch(1).unbatch().map(self._cropped, joblib.cpu_count())
             batches = cropped.batch(size, drop_remainder=True)
         else:
             batches = tf.data.Dataset.from_generator(
-                lambda: ((self._shifted(part, *rest), part.labels) for part, *rest in shares()),
-                output_signature=(tf.TensorSpec([size, rule.height, rule.width, 3], tf.uint8), labels),
+                lambda: ((self._shifted(part, *rest), part.labels, part.row) for part, *rest in shares()),
+                output_signature=(tf.TensorSpec([size, rule.height, rule.width, 3], tf.uint8), labels, labels),
             )
         return _untuned(batches.prefetch(2 * len(mine)))
 
@@ -86,8 +86,8 @@ class Batches:
         return np.ascontiguousarray(crops)[..., None].view(np.uint8)
 
     def _cropped(
-        self, stored: tf.Tensor, window: tf.Tensor, mirrored: tf.Tensor, label: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+        self, stored: tf.Tensor, window: tf.Tensor, mirrored: tf.Tensor, label: tf.Tensor, row: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """One image. Of a photo, only the window is ever decoded."""
         rule = self.examples.rule
         if rule.is_photo:
@@ -99,7 +99,7 @@ class Batches:
         if self.augmentation.resized_crop:
             image = tf.cast(image, tf.float32)  # the resize is vectorised only for float input
             image = tf.cast(tf.image.resize(image, [rule.height, rule.width]) + 0.5, tf.uint8)
-        return tf.ensure_shape(image, [rule.height, rule.width, 3]), label
+        return tf.ensure_shape(image, [rule.height, rule.width, 3]), label, row
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ class FeatureBatches(Batches):
     def dataset(self, steps: range, parts: int = 1, mine: Sequence[int] = (0,)) -> tf.data.Dataset:
         size, width = self.size // parts, self.features(self.examples[:0]).shape[1]
         batches = tf.data.Dataset.from_generator(
-            lambda: ((self.features(part), part.labels) for part, *_ in self._shares(steps, size, mine)),
-            output_signature=(tf.TensorSpec([size, width]), tf.TensorSpec([size], tf.int64)),
+            lambda: ((self.features(part), part.labels, part.row) for part, *_ in self._shares(steps, size, mine)),
+            output_signature=(tf.TensorSpec([size, width]), *[tf.TensorSpec([size], tf.int64)] * 2),
         )
         return _untuned(batches.prefetch(2 * len(mine)))
 

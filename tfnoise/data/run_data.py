@@ -18,9 +18,9 @@ def version_of(description: Mapping[str, Any], data_folders: Sequence[Path]) -> 
 
 
 def labels_of(run: Path, description: Mapping[str, Any], dataset: Dataset) -> LabelSet | None:
-    """Of a run with `--labels`. One of format 1 has no copy, but its dataset still has the set of that time."""
+    """Of a run with `--labels` or a user's noise. One of format 1 has no copy, but its dataset has kept the set."""
     name = description["flags"]["labels"]
-    for path in (run / run_files.LABELS, path_of(dataset, name)) if name else ():
+    for path in (run / run_files.LABELS, path_of(dataset, name or "")):
         if path.exists() and (label_set := read_label_set(path, name)).about["dataset"] == dataset.fingerprint:
             return label_set
     return None

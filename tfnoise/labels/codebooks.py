@@ -7,8 +7,8 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from PIL import Image
 
-from tfnoise.labels.targets import GREY, SHAPES, Target
 from tfnoise.runtime.errors import UserError
+from tfnoise.settings.targets import GREY, SHAPES, Target
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 _NOISE_SIGMA = 32

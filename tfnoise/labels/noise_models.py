@@ -1,6 +1,6 @@
-"""The table of noises: from the settings and the classes to a transition matrix."""
+"""The noises that are a transition matrix: from the settings and the classes to a transition matrix."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from tfnoise.labels.wordnet import wordnet_hierarchy
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute
+from tfnoise.settings.choices import NOISES
 from tfnoise.settings.data import NoiseSettings
 from tfnoise.storage.tables import read_rows
 
@@ -38,37 +39,28 @@ def noise_model(settings: NoiseSettings, classes: Sequence[str], trust_order: bo
         )
     if len(classes) > noise.MAX_CLASSES:
         raise UserError(f"Label noise is limited to {noise.MAX_CLASSES:,} classes; this dataset has {len(classes):,}.")
-    return NOISE_MODELS[settings.noise or ""](settings, classes)
+    return NOISES[settings.noise or ""](settings, classes)
 
 
-def _uniform(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+def uniform(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
     return NoiseModel(noise.cluster_matrix([range(len(classes))], settings.noise_rate or 0), [])
 
 
-def _clustered(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+def clustered(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
     distances = class_distances(settings, classes)
     clusters = noise.ward_clusters(distances, settings.clusters or noise.default_cluster_count(distances))
     return NoiseModel(noise.cluster_matrix(clusters, settings.noise_rate or 0), clusters, distances)
 
 
-def _pair(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+def pair(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
     distances = class_distances(settings, classes)
     return NoiseModel(noise.pair_matrix(distances, settings.noise_rate or 0), [], distances)
 
 
-def _given(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+def given(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
     path = absolute(settings.matrix or "")
     matrix = read_array(path) if path.suffix.lower() == ".npy" else _read_matrix(path, classes)[0]
     return NoiseModel(noise.checked_matrix(matrix.astype(np.float64), classes), [])
-
-
-NOISE_MODELS: dict[str, Callable[[NoiseSettings, Sequence[str]], NoiseModel]] = {
-    "uniform": _uniform,
-    "wordnet": _clustered,
-    "hierarchy": _clustered,
-    "pair": _pair,
-    "matrix": _given,
-}
 
 
 def class_distances(settings: NoiseSettings, classes: Sequence[str]) -> np.ndarray:

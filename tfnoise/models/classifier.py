@@ -1,19 +1,22 @@
 """The classifier: a backbone and a head, from RGB pixels in [0, 1] to one score for each named class."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfnoise.data.dataset import Dataset
 from tfnoise.data.images import ResizeRule
-from tfnoise.models.backbones import NETWORKS
+from tfnoise.models.backbones.backbone import Network
+from tfnoise.models.backbones.custom import Custom, CustomBackbone
 from tfnoise.models.heads import Head, OneHotHead, TensorHead
-from tfnoise.models.layers import Layer
+from tfnoise.models.layers import BuiltModel, running_statistics, training_pass
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError, listed
+from tfnoise.settings.choices import NETWORKS
 
+CUSTOM_SHAPE = "custom_shape"
 _CODEBOOK = "head.codebook"
 
 
@@ -27,35 +30,53 @@ class Blueprint:
     wide: bool = False  # the network's wider form
     mirrors: bool = False  # scores are the mean for an image and its mirror image
     network_size: int | None = None  # the shorter side to which images are scaled inside the classifier
+    custom: Custom | None = None  # for a user's model, which `model` then only names
+
+    @property
+    def network(self) -> Network:
+        return self.custom.network if self.custom else NETWORKS[self.model]
 
     @property
     def seen(self) -> tuple[int, int]:
         """The height and width that the backbone sees."""
+        if self.custom:
+            return self.custom.shape[:2]
         shorter = min(self.rule.height, self.rule.width)
         factor = (self.network_size or shorter) / shorter
         return round(self.rule.height * factor), round(self.rule.width * factor)
 
     def to_json(self) -> dict[str, Any]:
-        content = dataclasses.asdict(self) | {"classes": list(self.classes), "rule": self.rule.to_json()}
-        return {"resize" if name == "rule" else name: value for name, value in content.items()}
+        content = vars(self) | {"classes": list(self.classes), "rule": self.rule.to_json()}
+        del content["custom"]
+        shape = {CUSTOM_SHAPE: self.custom.shape} if self.custom else {}
+        return {"resize" if name == "rule" else name: value for name, value in content.items()} | shape
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> "Blueprint":
+    def from_json(cls, content: Mapping[str, Any], custom: Custom | None = None) -> "Blueprint":
         options = {name: content[name] for name in ("wide", "mirrors", "network_size") if name in content}
-        return cls(content["model"], tuple(content["classes"]), ResizeRule(**content["resize"]), **options)
+        return cls(
+            content["model"], tuple(content["classes"]), ResizeRule(**content["resize"]), **options, custom=custom
+        )
 
 
-class Classifier(Layer):
-    """Calling it on [N, H, W, 3] float32 gives [N, K] float32 logits. A `codebook` selects the tensor head."""
+class TrainingOutputs(NamedTuple):
+    outputs: tf.Tensor
+    statistics: dict[str, tf.Tensor]  # of this batch, by the name of the weight that tracks each
+    penalties: list[tf.Tensor]  # a user's regularisers
+
+
+@keras.saving.register_keras_serializable("tfnoise")
+class Classifier(BuiltModel):
+    """From [N, H, W, 3] in [0, 1], or uint8, to [N, K] float32 logits. A `codebook` selects the tensor head."""
 
     def __init__(self, blueprint: Blueprint, codebook: np.ndarray | None = None, seed: int = 0) -> None:
-        super().__init__()
+        super().__init__("classifier")
         random = np.random.default_rng(seed)
         self.blueprint = blueprint
         self.pixel_mean = self.new_weight("pixel_mean", np.zeros(3), trainable=False)
         self.pixel_std = self.new_weight("pixel_std", np.ones(3), trainable=False)
         self.score_scale = self.new_weight("score_scale", np.ones(()), trainable=False)
-        network = NETWORKS[blueprint.model]
+        network = blueprint.network
         self.backbone = (network.build_wide if blueprint.wide and network.build_wide else network.build)(random)
         self.head: Head = (
             OneHotHead(random, self.backbone.width, len(blueprint.classes))
@@ -69,20 +90,43 @@ class Classifier(Layer):
         assign_weights(classifier.named_weights(), weights)
         return classifier
 
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "blueprint": self.blueprint.to_json(),
+            "codebook": tuple(self.head.codebook.shape) if isinstance(self.head, TensorHead) else None,
+            "architecture": self.backbone.architecture if isinstance(self.backbone, CustomBackbone) else None,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Classifier":
+        about, architecture = config["blueprint"], config["architecture"]
+        custom = Custom.from_architecture(architecture, tuple(about[CUSTOM_SHAPE])) if architecture else None
+        if architecture and not custom:
+            raise ValueError("its backbone has custom layers, which must be given as custom_objects")
+        return cls(Blueprint.from_json(about, custom), np.zeros(config["codebook"]) if config["codebook"] else None)
+
+    def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
+        return input_shape[0], len(self.blueprint.classes)
+
+    def backbone_weights(self) -> dict[str, keras.Variable]:
+        """The input's standardisation belongs with the backbone that was trained on it."""
+        return {"pixel_mean": self.pixel_mean, "pixel_std": self.pixel_std} | self.backbone.named_weights()
+
     def named_weights(self) -> dict[str, keras.Variable]:
-        return {weight.name: weight for weight in self.weights}
+        return self.backbone_weights() | {weight.name: weight for weight in (self.score_scale, *self.head.weights)}
+
+    def take_backbone(self, source: "Classifier") -> "Classifier":
+        assign_weights(self.backbone_weights(), {name: one.numpy() for name, one in source.backbone_weights().items()})
+        return self
 
     def batch_statistics(self) -> dict[str, keras.Variable]:
         """The running means and variances that training keeps up: those of each batch norm that is not frozen."""
-        weights = self.named_weights()
-        return {
-            name: weight
-            for name, weight in weights.items()
-            if ".running_" in name and weights[f"{name.rpartition('.')[0]}.bias"].trainable
-        }
+        return self.backbone.batch_statistics() | running_statistics(self.head)
 
     def adapt(self, pixels: np.ndarray) -> None:
         """Fits the input's standardisation to a sample of uint8 training images."""
+        if self.blueprint.custom:  # it does its own
+            return
         images = pixels.astype(np.float32) / 255
         mean = images.mean(axis=(0, 1, 2), dtype=np.float64)
         std = np.maximum(images.std(axis=(0, 1, 2), dtype=np.float64), 1 / 255)
@@ -90,15 +134,21 @@ class Classifier(Layer):
         self.pixel_std.assign(std)
         self.backbone.adapt(self._resized(tf.constant((images - mean) / std, tf.float32)).numpy())
 
-    def outputs(self, images: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    def outputs(self, images: tf.Tensor, dtype: tf.DType = tf.float32, training: bool = False) -> tf.Tensor:
         """What the head's loss and scores take, in float32. `dtype` is the arithmetic on the way there."""
-        return self.head(self.backbone(tf.cast(self._standardised(images), dtype)), dtype=dtype)
+        features = self.backbone(tf.cast(self._standardised(images), dtype), training=training)
+        return self.head(features, training=training, dtype=dtype)
 
-    def batch_outputs(self, batch: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        """`outputs` for a training batch: pixels from 0 to 255, or the [N, width] features of a frozen backbone."""
-        if batch.shape.rank == 2:
-            return self.head(batch, dtype=dtype)
-        return self.outputs(tf.cast(batch, tf.float32) / 255, dtype)
+    def training_outputs(self, batch: tf.Tensor, dtype: tf.DType, seed: tf.Tensor) -> TrainingOutputs:
+        """Of pixels from 0 to 255, or the [N, width] features of a frozen backbone. No state changes."""
+        with training_pass(self, seed) as scope:
+            if batch.shape.rank == 2:
+                outputs = self.head(batch, training=True, dtype=dtype)
+            else:
+                outputs = self.outputs(tf.cast(batch, tf.float32) / 255, dtype, training=True)
+            statistics = {name: tf.convert_to_tensor(weight) for name, weight in self.batch_statistics().items()}
+        penalties = [*scope.losses, *(one.regularizer(one.value) for one in self.trainable_weights if one.regularizer)]
+        return TrainingOutputs(outputs, statistics, [tf.cast(one, tf.float32) for one in penalties])
 
     def features(self, images: tf.Tensor) -> tf.Tensor:
         return self.backbone(self._standardised(images))
@@ -110,9 +160,10 @@ class Classifier(Layer):
         """The output of each named block, and the `features` that the head takes."""
         return self.backbone.activations(self._standardised(images))
 
-    def call(self, images: tf.Tensor) -> tf.Tensor:
+    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        images = tf.cast(images, tf.float32) / 255 if images.dtype == tf.uint8 else tf.cast(images, tf.float32)
         scores = self.feature_scores(self.features(images))
-        if self.blueprint.mirrors:
+        if self.blueprint.mirrors and not training:
             return (scores + self.feature_scores(self.features(tf.reverse(images, [2])))) / 2
         return scores
 
@@ -124,7 +175,9 @@ class Classifier(Layer):
         return self._resized(tf.reshape(rows, [-1, height, width, 3]))
 
     def _resized(self, images: tf.Tensor) -> tf.Tensor:
-        if self.blueprint.network_size is None:
+        if self.blueprint.network_size is None and not (
+            self.blueprint.custom and images.shape[1] > self.blueprint.seen[0]
+        ):
             return images
         seen = self.blueprint.seen
         return tf.image.resize(images, seen, antialias=seen[0] < images.shape[1])
@@ -137,3 +190,15 @@ def assign_weights(variables: Mapping[str, keras.Variable], values: Mapping[str,
         raise UserError(f"The weights do not fit the network: these are missing or misshapen: {listed(unfit)}.")
     for name, variable in variables.items():
         variable.assign(values[name])
+
+
+def transferred(source: Blueprint, dataset: Dataset, network_size: int | None = None) -> Blueprint:
+    """The same network for a dataset. It takes the dataset's images as they are, and enlarges small ones inside."""
+    own = min(dataset.rule.height, dataset.rule.width)
+    side = network_size or max(own, min(source.seen))
+    if source.custom and network_size not in (None, min(source.seen)):
+        raise UserError(
+            f"{source.model} was made for images of {min(source.seen)} px, so --network_size cannot differ."
+        )
+    size = None if side == own or source.custom else side
+    return Blueprint(source.model, tuple(dataset.classes), dataset.rule, source.wide, False, size, source.custom)

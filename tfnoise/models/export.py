@@ -19,9 +19,9 @@ def export(classifier: Classifier, folder: Path) -> None:
     blueprint = classifier.blueprint
     images = tf.TensorSpec([None, blueprint.rule.height, blueprint.rule.width, 3], tf.float32, "images")
     module = tf.Module()
-    module.weights = [weight.value for weight in classifier.weights]
+    module.weights = [weight.value for weight in classifier.variables]
     module.classes = tf.Variable(blueprint.classes, trainable=False)
-    module.serve = tf.function(classifier.call, input_signature=[images], autograph=False)
+    module.serve = tf.function(lambda images: classifier.call(images), input_signature=[images], autograph=False)
     with staged(folder) as stage, plain_path(stage) as place:
         try:
             tf.saved_model.save(module, str(place), signatures=module.serve)

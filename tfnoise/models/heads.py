@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfnoise.models.convolution import never_alone, upsample_in_phases
-from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, fan_in_uniform, like
+from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, cast_like, fan_in_uniform
 from tfnoise.runtime.backend import keras, tf
 
 _LEAK = 0.01
@@ -23,7 +23,7 @@ class Head(Layer):
 
 class OneHotHead(Head):
     def __init__(self, random: Random, width: int, classes: int) -> None:
-        super().__init__()
+        super().__init__("head")
         self.dense = Dense("head.output", random, width, classes)
 
     def call(self, features: tf.Tensor, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
@@ -54,22 +54,22 @@ class Conv2DTranspose(Layer):
         self.norm = None if last else BatchNorm(f"{name}.bn", filters)
         self.phases = phases
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        if self.norm is not None and self.norm.uses_batch:
+    def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.norm is not None and self.norm.uses_batch(training):
             maps = self._linear(values, self.kernel)
             by_channel = tf.reshape(maps, [-1, maps.shape[1], maps.shape[2] * self._copies(maps), self.bias.shape[0]])
             maps = tf.reshape(self.norm(by_channel, bias=self.bias), [-1, *maps.shape[1:]])
         else:
             kernel, bias = (self.kernel, self.bias) if self.norm is None else self.norm.folded(self.kernel, self.bias)
             maps = self._linear(values, kernel)
-            maps = tf.nn.bias_add(maps, tf.tile(like(bias, maps), [self._copies(maps)]))
+            maps = tf.nn.bias_add(maps, tf.tile(cast_like(bias, maps), [self._copies(maps)]))
         return maps if self.norm is None else tf.nn.leaky_relu(maps, _LEAK)
 
     def _copies(self, maps: tf.Tensor) -> int:
         return maps.shape[3] // self.bias.shape[0]
 
     def _linear(self, values: tf.Tensor, kernel: keras.Variable | tf.Tensor) -> tf.Tensor:
-        kernel = like(kernel, values)
+        kernel = cast_like(kernel, values)
         size, _, channels, filters = kernel.shape
         if values.shape.rank == 2:
             maps = values @ tf.reshape(tf.transpose(kernel, [2, 0, 1, 3]), [channels, -1])
@@ -86,7 +86,7 @@ class TensorHead(Head):
     rough_scale = 2.5
 
     def __init__(self, random: Random, width: int, codebook: np.ndarray) -> None:
-        super().__init__()
+        super().__init__("head")
         _, side, _, channels = codebook.shape
         latent = 64 if channels == 1 else 128
         self.norm = BatchNorm("head.bn", width)
@@ -100,12 +100,13 @@ class TensorHead(Head):
         ]
         self.codebook = self.new_weight("head.codebook", codebook, trainable=False)
 
-    def call(self, features: tf.Tensor, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
-        return never_alone(self.decode, tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype))
+    def call(self, features: tf.Tensor, training: bool = False, *, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        latents = tf.cast(self.dense(tf.nn.leaky_relu(self.norm(features), _LEAK)), dtype)
+        return never_alone(lambda values: self.decode(values, training), latents)
 
-    def decode(self, values: tf.Tensor) -> tf.Tensor:
+    def decode(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
         for layer in self.decoder:
-            values = layer(values)
+            values = layer(values, training=training)
         return tf.nn.depth_to_space(tf.cast(values, tf.float32), 4)
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:

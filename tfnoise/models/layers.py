@@ -1,12 +1,12 @@
 """The layers of every network, with PyTorch's conventions and names for their weights.
 
-Weights are float32 and a layer computes in its input's type, so one model trains in 16 bits and scores in 32.
+Weights are float32 and a layer computes in its input's type, so one model trains in 16 bits and scores in 32. Keras
+hands `training=` down to the layers that take it.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,34 +17,46 @@ Random = np.random.Generator
 _EPSILON = 1e-5
 
 
-@dataclass
-class TrainingPass:
-    """One forward pass in training. Layers change no state in it: batch norms leave their statistics here, so
-    that the loop can average them over micro-batches and devices as it does the gradients."""
-
-    seed: tf.Tensor  # [2] int64, for dropout
-    statistics: dict[str, tf.Tensor] = field(default_factory=dict)  # by the name of the weight that tracks each
-
-
-_current_pass: ContextVar[TrainingPass | None] = ContextVar("training pass", default=None)
+_dropout_seed: ContextVar[tf.Tensor | None] = ContextVar("dropout seed", default=None)
 
 
 @contextmanager
-def training_pass(seed: tf.Tensor) -> Iterator[TrainingPass]:
-    """Layers are in training mode inside this block, and in inference mode everywhere else."""
-    current = TrainingPass(seed)
-    token = _current_pass.set(current)
+def training_pass(model: keras.Layer, seed: tf.Tensor) -> Iterator[keras.StatelessScope]:
+    """Makes a call with `training=True` a pure function of the weights and of `seed`, which is [2] int64.
+
+    No state changes. Each batch norm leaves its batch's own statistics in the scope, so that the loop can average them
+    over micro-batches and devices as it does the gradients.
+    """
+    layers = model._flatten_layers()  # no public call lists nested layers
+    momenta = [(one, one.momentum) for one in layers if isinstance(one, BatchNorm | keras.layers.BatchNormalization)]
+    generators = [one for one in model.non_trainable_variables if one.name == "seed_generator_state"]
+    seeds = [
+        tf.random.stateless_uniform([2], _stream(seed, number), 0, 2**30, tf.int32) for number in range(len(generators))
+    ]
+    token = _dropout_seed.set(seed)
     try:
-        yield current
+        for norm, _ in momenta:
+            norm.momentum = 0.0
+        states = [(one, tf.cast(value, one.dtype)) for one, value in zip(generators, seeds, strict=True)]
+        with keras.StatelessScope(states, collect_losses=True, initialize_variables=False) as scope:
+            yield scope
     finally:
-        _current_pass.reset(token)
+        _dropout_seed.reset(token)
+        for norm, momentum in momenta:
+            norm.momentum = momentum
 
 
-class Layer(keras.layers.Layer):
+def _stream(seed: tf.Tensor, number: int) -> tf.Tensor:
+    return seed + tf.constant([number << 32, 0], tf.int64)
+
+
+class Built:
     """Makes its weights at once, from explicit sizes and an explicit source of randomness."""
 
-    def __init__(self) -> None:
-        super().__init__(dtype="float32", autocast=False)
+    add_weight: Callable[..., keras.Variable]
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name=name, dtype="float32", autocast=False)  # type: ignore[call-arg]
         self.built = True
 
     def new_weight(self, name: str, value: np.ndarray, trainable: bool = True) -> keras.Variable:
@@ -54,7 +66,15 @@ class Layer(keras.layers.Layer):
         )
 
 
-def like(weight: keras.Variable | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+class Layer(Built, keras.Layer):
+    pass
+
+
+class BuiltModel(Built, keras.Model):
+    pass
+
+
+def cast_like(weight: keras.Variable | tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     with weight_work():
         return tf.cast(tf.convert_to_tensor(weight), values.dtype)
 
@@ -80,7 +100,7 @@ class Dense(Layer):
         self.bias = self.new_weight(f"{name}.bias", np.zeros(outputs))
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(values @ like(self.kernel, values), like(self.bias, values))
+        return tf.nn.bias_add(values @ cast_like(self.kernel, values), cast_like(self.bias, values))
 
 
 class Dropout(Layer):
@@ -88,12 +108,12 @@ class Dropout(Layer):
         super().__init__()
         self.rate, self.stream = rate, stream
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        current = _current_pass.get()
-        if current is None:
+    def call(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training:
             return values
-        seed = current.seed + tf.constant([self.stream << 32, 0], tf.int64)
-        return tf.nn.experimental.stateless_dropout(values, self.rate, seed)
+        if (seed := _dropout_seed.get()) is None:
+            return tf.nn.dropout(values, self.rate)
+        return tf.nn.experimental.stateless_dropout(values, self.rate, _stream(seed, self.stream))
 
 
 class BatchNorm(Layer):
@@ -105,23 +125,23 @@ class BatchNorm(Layer):
         self.offset = self.new_weight(f"{name}.bias", np.zeros(channels))
         self.mean = self.new_weight(f"{name}.running_mean", np.zeros(channels), trainable=False)
         self.variance = self.new_weight(f"{name}.running_var", np.ones(channels), trainable=False)
+        self.momentum = 0.9
 
-    @property
-    def uses_batch(self) -> bool:
+    def uses_batch(self, training: bool) -> bool:
         """A frozen batch norm keeps to its stored statistics."""
-        return _current_pass.get() is not None and self.trainable
+        return bool(training) and self.trainable
 
-    def call(self, values: tf.Tensor, *, bias: keras.Variable | None = None) -> tf.Tensor:
+    def call(self, values: tf.Tensor, training: bool = False, *, bias: keras.Variable | None = None) -> tf.Tensor:
         """Normalises `values + bias` without adding them: the bias only moves the mean."""
         maps = values if values.shape.rank == 4 else values[:, None, None, :]
         if on_cpu() and maps.shape[3] % 16:  # oneDNN's 16-bit kernel for such widths is thirty times slower
             maps = tf.cast(maps, tf.float32)
         weights = tf.convert_to_tensor(self.scale), tf.convert_to_tensor(self.offset)
         shift = 0.0 if bias is None else tf.convert_to_tensor(bias)
-        current = _current_pass.get()
-        if current is not None and self.uses_batch:
+        if self.uses_batch(training):
             maps, mean, variance = tf.compat.v1.nn.fused_batch_norm(maps, *weights, epsilon=_EPSILON)
-            current.statistics |= {self.mean.name: mean + shift, self.variance.name: variance}
+            for running, batch in ((self.mean, mean + shift), (self.variance, variance)):
+                running.assign(batch + self.momentum * (running.value - batch) if self.momentum else batch)
         else:
             stored = self.mean.value - shift, tf.convert_to_tensor(self.variance)
             maps, _, _ = tf.compat.v1.nn.fused_batch_norm(maps, *weights, *stored, _EPSILON, is_training=False)
@@ -146,12 +166,12 @@ class Conv(Layer):
         self.bias = self.new_weight(f"{name}.bias", np.zeros(kernel.shape[-1])) if bias else None
         self.stride, self.norm = stride, norm
 
-    def call(self, images: tf.Tensor) -> tf.Tensor:
-        if self.norm is not None and self.norm.uses_batch:
-            return self.norm(convolve(images, like(self.kernel, images), self.stride), bias=self.bias)
+    def call(self, images: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if self.norm is not None and self.norm.uses_batch(training):
+            return self.norm(convolve(images, cast_like(self.kernel, images), self.stride), bias=self.bias)
         kernel, bias = (self.kernel, self.bias) if self.norm is None else self.norm.folded(self.kernel, self.bias)
-        maps = convolve(images, like(kernel, images), self.stride)
-        return maps if bias is None else tf.nn.bias_add(maps, like(bias, images))
+        maps = convolve(images, cast_like(kernel, images), self.stride)
+        return maps if bias is None else tf.nn.bias_add(maps, cast_like(bias, images))
 
 
 def conv_norm(
@@ -185,3 +205,9 @@ def stem_pool(maps: tf.Tensor) -> tf.Tensor:
 
 def global_mean(maps: tf.Tensor) -> tf.Tensor:
     return tf.reduce_mean(tf.cast(maps, tf.float32), [1, 2])
+
+
+def running_statistics(model: keras.Layer) -> dict[str, keras.Variable]:
+    """Those of each of our batch norms that is not frozen."""
+    norms = (one for one in model._flatten_layers() if isinstance(one, BatchNorm) and one.trainable)
+    return {weight.name: weight for norm in norms for weight in (norm.mean, norm.variance)}

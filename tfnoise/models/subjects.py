@@ -20,7 +20,7 @@ from tfnoise.data.sources import is_present, location_of
 from tfnoise.data.versions import is_dataset, latest
 from tfnoise.labels.hierarchies import readable
 from tfnoise.labels.names import ClassIndex, has_two_orders
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.runtime.progress import say
 from tfnoise.settings.data import COLUMN_FLAGS, DataSettings

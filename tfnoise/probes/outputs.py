@@ -1,6 +1,5 @@
 """Where a probe leaves its results: JSON, pictures and TensorBoard events."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,8 +11,8 @@ from matplotlib.figure import Figure
 from tfnoise.reporting import figures
 from tfnoise.reporting.events import Events
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import Settings, absolute
-from tfnoise.settings.data import COLUMN_FLAGS
+from tfnoise.settings.base import Role, Settings, absolute
+from tfnoise.settings.identity import changed, stored_flags
 from tfnoise.storage import run_files
 from tfnoise.storage.files import fingerprint, read_json, slug, to_json
 from tfnoise.storage.outputs import adopt, output, require_free
@@ -33,8 +32,7 @@ _OUTPUTS = {
 
 def probe_folder(out_dir: str | None, subject: Path, probe: str, kind: str, settings: Settings) -> Path:
     """Made and checked at once, so that a folder which cannot be written is found before the long work."""
-    flags = {name: value for name, value in dataclasses.asdict(settings).items() if value or name not in COLUMN_FLAGS}
-    name = f"{kind}-{fingerprint(flags)[:6]}"
+    name = f"{kind}-{fingerprint(changed(settings, without=[Role.PLACE]))[:6]}"
     is_run = (subject / run_files.DESCRIPTION).exists()
     folder = absolute(out_dir or (subject / run_files.PROBES / name if is_run else f"runs/{slug(subject.stem)}-{name}"))
     folder.mkdir(parents=True, exist_ok=True)
@@ -67,5 +65,5 @@ def record(
         events.figure(f"{probe}/{name}", path.read_bytes(), 0)
     result = result | {"out_dir": str(folder)}
     with output(folder / f"{probe}.json") as stage:
-        stage.write_text(to_json(result | {"flags": dataclasses.asdict(settings)}), encoding="utf-8")
+        stage.write_text(to_json(result | {"flags": stored_flags(vars(settings))}), encoding="utf-8")
     return result

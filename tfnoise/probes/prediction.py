@@ -7,16 +7,17 @@ from typing import Any
 import joblib
 import numpy as np
 
+from tfnoise.checks.confidence import softmax
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.encoding import Unreadable, decode, encode
 from tfnoise.data.images import ResizeRule
 from tfnoise.data.label_lookup import named_labels
 from tfnoise.data.overlap import seen_by
 from tfnoise.data.sources.folders import contents_of
-from tfnoise.labels.confidence import softmax
 from tfnoise.labels.hierarchies import readable
-from tfnoise.models.loading import Model, load_model
-from tfnoise.models.scoring import FixedScorer
+from tfnoise.models.loading import load_model
+from tfnoise.models.model import Model
+from tfnoise.models.scoring import Scorer
 from tfnoise.models.subjects import dataset_for, images_to_score, match_classes
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import bar, say
@@ -46,7 +47,7 @@ def _pixels(path: Path, rule: ResizeRule) -> np.ndarray | str:
 
 
 def _classify(model: Model, files: list[Path], skip_bad: bool) -> dict[str, Any]:
-    scorer = FixedScorer(model.scores, model.rule, model.seen)
+    scorer = Scorer(model.scores, model.rule, model.seen, is_fixed=True)
     predictions = []
     bad: dict[str, str] = {}
     with ThreadPoolExecutor(joblib.cpu_count()) as pool, bar("Classifying", len(files)) as progress:
@@ -91,7 +92,7 @@ def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
         examples, left_out = _training_images(model, dataset, settings), 0
     among_all, among_these = [], []
     with bar("Scoring", len(examples)) as progress:
-        for scores in FixedScorer(model.scores, model.rule, model.seen).batches(examples):
+        for scores in Scorer(model.scores, model.rule, model.seen, is_fixed=True).batches(examples):
             among_all.append(scores.argmax(axis=1))
             among_these.append(scores[:, outputs].argmax(axis=1))
             progress.update(len(scores))

@@ -1,9 +1,12 @@
 """What all settings share."""
 
 import dataclasses
+import enum
+import numbers
 import os
+import reprlib
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +14,7 @@ from typing import Any, TypeVar
 import platformdirs
 
 from tfnoise.runtime.errors import UserError, choose
+from tfnoise.settings.plug_ins import PlugIn
 
 IMAGENET_WEIGHTS = "hf:timm/resnet50.tv_in1k"
 SMALLEST_IMAGE, LARGEST_IMAGE = 8, 1024
@@ -28,8 +32,41 @@ def at_least(low: int) -> Limit:
     return (lambda value: value >= low, f"at least {low}")
 
 
-def setting(default: Any, help: str, *, choices: Collection[str] = (), limit: Limit | None = None) -> Any:
-    return dataclasses.field(default=default, metadata={"help": help, "choices": choices, "limit": limit})
+class Role(enum.Enum):
+    """What a setting means for the identity of a run or a probe."""
+
+    VALUE = enum.auto()  # counts as it is
+    FILE = enum.auto()  # may name a file, which then counts by its content
+    MODEL = enum.auto()  # names a model, which counts by its weights
+    DATA = enum.auto()  # picks the dataset, which counts by its fingerprint
+    SHAPE = enum.auto()  # the same, but worth showing: its size and its split
+    PLACE = enum.auto()  # says where or how often things are saved, and never counts
+
+
+def setting(
+    default: Any,
+    help: str,
+    *,
+    choices: Collection[str] = (),
+    limit: Limit | None = None,
+    role: Role = Role.VALUE,
+    is_list: bool = False,
+    is_derived: bool = False,
+    is_original: bool = False,
+) -> Any:
+    """`is_list` takes values with commas. `is_derived` has a default that depends on the recipe or the data.
+
+    A setting counts only where it differs from its default, so that a new one renames no run. Those of the first
+    release always counted: they are `is_original`.
+    """
+    about = {name: value for name, value in locals().items() if name != "default"}
+    return dataclasses.field(default=default, metadata=about)
+
+
+class Joined(str):
+    """Values with commas between, which may hold commas themselves."""
+
+    parts: list[str]
 
 
 class UnsetSeed(int):
@@ -38,26 +75,25 @@ class UnsetSeed(int):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What every command takes. Settings that hold a path accept a `Path` too."""
+    """What every command takes. Settings that hold a path accept a `Path` too, and those with commas a list."""
 
     seed: int = setting(
-        UnsetSeed(0), "Seed of every random choice.", limit=(lambda n: 0 <= n < 2**31, "from 0 to 2**31 - 1")
+        UnsetSeed(0),
+        "Seed of every random choice.",
+        limit=(lambda n: 0 <= n < 2**31, "from 0 to 2**31 - 1"),
+        is_original=True,
     )
-    data_dir: str | None = setting(None, "Where baked data lives. Default: $TFNOISE_DATA_DIR, else your data folder.")
+    data_dir: str | None = setting(
+        None, "Where baked data lives. Default: $TFNOISE_DATA_DIR, else your data folder.", role=Role.PLACE
+    )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, os.PathLike):
-                value = os.fspath(value)
-            if value == "" and field.default is None:  # lets `--source=` undo a flag file's value
-                value = None
-            if value is not None and field.metadata["choices"]:
-                value = choose(value, field.metadata["choices"], f"--{field.name}")
-            if value is not None and field.metadata["limit"]:
-                holds, expected = field.metadata["limit"]
-                if not holds(value):
-                    raise UserError(f"--{field.name} must be {expected}, but is {value}.")
+            value, about = _converted(getattr(self, field.name), field), field.metadata
+            if value is not None and about["choices"] and not isinstance(value, PlugIn):
+                value = choose(value, about["choices"], f"--{field.name}")
+            if value is not None and about["limit"] and not about["limit"][0](value):
+                raise UserError(f"--{field.name} must be {about['limit'][1]}, but is {value}.")
             object.__setattr__(self, field.name, value)
 
     def recast(self, kind: type[S], **changes: Any) -> S:
@@ -88,6 +124,8 @@ def absolute(path: str | Path) -> Path:
 
 def comma_list(text: str) -> list[str]:
     """The values between commas, unless the whole is a path that exists."""
+    if isinstance(text, Joined):
+        return text.parts
     is_path = os.path.exists(Path(text).expanduser())  # noqa: PTH110 - `Path.exists` fails on a name that is too long
     return [text] if is_path else [part.strip() for part in text.split(",")]
 
@@ -104,5 +142,47 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
     return [
         f"--{'' if value else 'no'}{name}" if isinstance(value, bool) else f"--{name}={value}"
         for name, value in values.items()
-        if value is not None
+        if value not in (None, ())
     ]
+
+
+def _converted(value: Any, field: dataclasses.Field[Any]) -> Any:
+    """As the field's own type, from whatever a notebook would give for it."""
+    kind, about = flag_type(field), field.metadata
+    if value is None or (isinstance(value, str) and not value and field.default is None):
+        return field.default if value is None else None  # `--source=` undoes a flag file's value
+    if isinstance(value, Mapping) and "run_dir" in value:  # the result of `train`
+        value = value["run_dir"]
+    if kind is tuple:
+        items = [value] if isinstance(value, str | os.PathLike) or not isinstance(value, Iterable) else value
+        return tuple(one if callable(one) else _text(one) for one in items)
+    if about["is_list"] and isinstance(value, Iterable | numbers.Real) and not isinstance(value, str):
+        items = (
+            map("=".join, value.items())
+            if isinstance(value, Mapping)
+            else value
+            if isinstance(value, Iterable)
+            else [value]
+        )
+        parts = list(map(_text, items))
+        (value := Joined(",".join(parts))).parts = parts
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    is_model = about["role"] is Role.MODEL and not (isinstance(value, str) and value.lower().endswith(".keras"))
+    if is_model or getattr(about["choices"], "takes_plug_ins", False):
+        value = PlugIn.of(value) or value
+    value = value.item() if hasattr(value, "item") and getattr(value, "ndim", None) == 0 else value
+    if kind is int and isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not (isinstance(value, int | float if kind is float else kind) or (kind is bool and value in (0, 1))):
+        raise UserError(f"--{field.name} must be of type {kind.__name__}, but is {reprlib.repr(value)}.")
+    return value
+
+
+def _text(value: Any) -> str:
+    return value["run_dir"] if isinstance(value, Mapping) else str(value)
+
+
+def plugin_setting() -> Any:
+    return setting(
+        (), "For a run that was made with your own code: that FILE.py again, where it is needed.", role=Role.PLACE
+    )

@@ -3,45 +3,51 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfnoise.labels.targets import HIERARCHY_TARGET, TARGET_NAMES
 from tfnoise.runtime.errors import UserError, choose, listed
-from tfnoise.settings.base import FRACTION, HELD_OUT, POSITIVE, SHARE, SIDE, Settings, setting
+from tfnoise.settings.base import FRACTION, HELD_OUT, POSITIVE, SHARE, SIDE, Role, Settings, setting
+from tfnoise.settings.choices import NOISES
+from tfnoise.settings.targets import HIERARCHY_TARGET, TARGET_NAMES
 
 FIGURE_KINDS = ("", ".png", ".pdf", ".svg", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".eps")
 COLUMN_FLAGS = ("path_column", "label_column", "split_column")
-NOISES = ("uniform", "wordnet", "hierarchy", "pair", "matrix")
-NOISE_FLAGS = {  # and the noises that each goes with
-    "noise_rate": ("uniform", "wordnet", "hierarchy", "pair"),
-    "clusters": ("wordnet", "hierarchy"),
-    "hierarchy": ("wordnet", "hierarchy", "pair"),
-    "matrix": ("matrix",),
-}
 
 
 def idle_noise_flags(noise: str | None, target: str = "") -> list[str]:
     """Those that neither this noise nor this target reads."""
     targets_own = "hierarchy" if target.lower() == HIERARCHY_TARGET.lower() else None
-    return [name for name, kinds in NOISE_FLAGS.items() if noise not in kinds and name != targets_own]
+    return [name for name in NOISES.all_flags if name not in (*NOISES.flags(noise), targets_own)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataSettings(Settings):
     source: str | None = setting(
-        None, "Images to bake: a folder, an archive, a table, a .npz file, or tfds:NAME. Default: the embedded set."
+        None,
+        "Images to bake: a folder, an archive, a table, a .npz file, or tfds:NAME. Default: the embedded set.",
+        role=Role.DATA,
     )
-    dataset: str | None = setting(None, "Name of the baked dataset, or NAME@VERSION. Default: named after the source.")
+    dataset: str | None = setting(
+        None, "Name of the baked dataset, or NAME@VERSION. Default: named after the source.", role=Role.DATA
+    )
     image_size: int | None = setting(
         None,
         "Side, in pixels, of the square that networks see. Default: the images' own size, at most 224.",
         limit=SIDE,
+        role=Role.SHAPE,
     )
     test_fraction: float | None = setting(
-        None, "Share of the images kept for testing, if the source has no test split. Default: 0.2.", limit=HELD_OUT
+        None,
+        "Share of the images kept for testing, if the source has no test split. Default: 0.2.",
+        limit=HELD_OUT,
+        role=Role.SHAPE,
     )
-    skip_bad: bool = setting(False, "Leave out unreadable image files instead of stopping.")
-    path_column: str | None = setting(None, "For a table that is ambiguous: the column that names the images.")
-    label_column: str | None = setting(None, "The same for the labels. Give folder to use the folders' names instead.")
-    split_column: str | None = setting(None, "The same for the split.")
+    skip_bad: bool = setting(False, "Leave out unreadable image files instead of stopping.", role=Role.PLACE)
+    path_column: str | None = setting(
+        None, "For a table that is ambiguous: the column that names the images.", role=Role.DATA
+    )
+    label_column: str | None = setting(
+        None, "The same for the labels. Give folder to use the folders' names instead.", role=Role.DATA
+    )
+    split_column: str | None = setting(None, "The same for the split.", role=Role.DATA)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,34 +71,48 @@ class SubsetSettings(DataSettings):
 @dataclass(frozen=True, kw_only=True)
 class HierarchySettings(DataSettings):
     csv: str | None = setting(None, "Where to write the child,parent file. Default: DATASET-hierarchy.csv.")
-    senses: str | None = setting(None, "WordNet senses of your choice, such as crane=crane.n.05,seal=seal.n.09.")
+    senses: str | None = setting(
+        None, "WordNet senses of your choice, such as crane=crane.n.05,seal=seal.n.09.", is_list=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseSettings(DataSettings):
-    noise: str | None = setting(None, "Kind of simulated label noise.", choices=NOISES)
-    noise_rate: float | None = setting(None, "Chance that a training label is changed.", limit=FRACTION)
+    noise: str | None = setting(None, "Kind of simulated label noise.", choices=NOISES, is_original=True)
+    noise_rate: float | None = setting(
+        None, "Chance that a training label is changed.", limit=FRACTION, is_original=True
+    )
     clusters: int | None = setting(
-        None, "Number of clusters for wordnet and hierarchy noise. Default: one for every 20 classes.", limit=POSITIVE
+        None,
+        "Number of clusters for wordnet and hierarchy noise. Default: one for every 20 classes.",
+        limit=POSITIVE,
+        is_original=True,
     )
     hierarchy: str | None = setting(
-        None, "A child,parent CSV file, or cifar100-superclasses, for hierarchy and pair noise or --target=Hierarchy."
+        None,
+        "A child,parent CSV file, or cifar100-superclasses, for hierarchy and pair noise or --target=Hierarchy.",
+        role=Role.FILE,
+        is_original=True,
     )
     matrix: str | None = setting(
-        None, "A CSV or .npy file for matrix noise: row i holds the chance of each label for true class i."
+        None,
+        "A CSV or .npy file for matrix noise: row i holds the chance of each label for true class i.",
+        role=Role.FILE,
+        is_original=True,
     )
     labels: str | None = setting(
-        None, "A stored label set to use in place of the dataset's labels: NAME, or NAME@N for an earlier state."
+        None,
+        "A stored label set to use in place of the dataset's labels: NAME, or NAME@N for an earlier state.",
+        is_original=True,
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.noise and self.labels:
             raise UserError("--noise makes new labels and --labels names stored ones. Give only one of them.")
-        for name in idle_noise_flags(self.noise, getattr(self, "target", "")):
-            if getattr(self, name) is not None:
-                raise UserError(f"--{name} goes with --noise={'|'.join(NOISE_FLAGS[name])}.")
-        if self.noise not in (None, "matrix") and self.noise_rate is None:
+        is_hierarchy = getattr(self, "target", "").lower() == HIERARCHY_TARGET.lower()
+        NOISES.refuse_idle_flags(self, "noise", besides=["hierarchy"] * is_hierarchy)
+        if self.noise in NOISES and "noise_rate" in NOISES.flags(self.noise) and self.noise_rate is None:
             raise UserError(f"--noise={self.noise} needs --noise_rate, such as --noise_rate=0.4.")
         if self.noise in ("matrix", "hierarchy") and getattr(self, self.noise) is None:
             raise UserError(f"--noise={self.noise} needs --{self.noise}=FILE.")
@@ -126,11 +146,20 @@ class CodebookSettings(NoiseSettings):
         "Category",
         "What the network is trained to output: Category (one-hot), a tensor label such as Crypt_Gs2 or Speech, "
         "or your own [K, H, W, C] array as a .npy file.",
+        role=Role.FILE,
+        is_original=True,
     )
-    speech_dir: str | None = setting(None, "For Speech and Shuffle: a folder with CLASS.wav for each class.")
-    train_fraction: float = setting(1.0, "Share of each class's training images to train on.", limit=SHARE)
+    speech_dir: str | None = setting(
+        None, "For Speech and Shuffle: a folder with CLASS.wav for each class.", role=Role.FILE, is_original=True
+    )
+    train_fraction: float = setting(
+        1.0, "Share of each class's training images to train on.", limit=SHARE, is_original=True
+    )
     validation_fraction: float = setting(
-        0.0, "Share of the training images to hold out and score, for choosing settings.", limit=HELD_OUT
+        0.0,
+        "Share of the training images to hold out and score, for choosing settings.",
+        limit=HELD_OUT,
+        is_original=True,
     )
 
     def __post_init__(self) -> None:

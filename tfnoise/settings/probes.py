@@ -4,31 +4,28 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, at_least, comma_list, setting
+from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, Role, at_least, comma_list, plugin_setting, setting
+from tfnoise.settings.choices import ATTACKS, LOSSES, METRICS, NORMS
 from tfnoise.settings.data import DataSettings, NoiseSettings
-
-ATTACKS = ("auto", "fgsm", "bim", "pgd", "apgd", "square", "gap")
-NORMS = ("linf", "l2")
-LOSSES = ("own", "ce", "margin", "dlr")
-METRICS = ("pwcca", "svcca", "cka")
 
 _OUT_DIR_HELP = "Folder for the results. Default: under probes/ in the run, or under runs/ for another model."
 _NORM_SPELLINGS = {"inf": "linf", "2": "l2"}
-_GRADIENT_ATTACKS = ("fgsm", "bim", "pgd", "apgd")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(DataSettings):
     model_dir: str | None = setting(
-        None, f"A run, a SavedModel, a .keras file, or ImageNet weights such as {IMAGENET_WEIGHTS}."
+        None, f"A run, a SavedModel, a .keras file, or ImageNet weights such as {IMAGENET_WEIGHTS}.", role=Role.MODEL
     )
     classes: str | None = setting(
         None,
         "For a model without class names: the names in output order, with commas, or a file with one on each line.",
+        is_list=True,
     )
     input_range: str | None = setting(
-        None, "For a model not made by tfnoise: the pixels that it expects, such as 0,1 or 0,255 or -1,1."
+        None, "For a model not made by tfnoise: the pixels that it expects, such as 0,1 or 0,255 or -1,1.", is_list=True
     )
+    plugin: tuple[str, ...] = plugin_setting()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,6 +56,7 @@ class AttackSettings(ModelSettings):
     epsilon: str | None = setting(
         None,
         "Sizes of the change to pixels in [0, 1], with commas. Default: 2/255,8/255; in L2, 0.25,0.5; for gap, 10/255.",
+        is_list=True,
     )
     norm: str = setting("linf", "How a change's size is measured.", choices=NORMS)
     targeted: bool = setting(False, "Aim at a seeded, random wrong class.")
@@ -75,21 +73,16 @@ class AttackSettings(ModelSettings):
     )
     limit: int = setting(1000, "Most test images to attack, chosen by the seed.", limit=at_least(1))
     labels: str | None = setting(None, "A label set to score against, or none. Default: the run's.")
-    perturbation: str | None = setting(None, "For gap: a saved perturbation.npy to try, in place of training one.")
+    perturbation: str | None = setting(
+        None, "For gap: a saved perturbation.npy to try, in place of training one.", role=Role.FILE
+    )
     save: bool = setting(False, "Keep the adversarial images, as .npy files.")
-    out_dir: str | None = setting(None, _OUT_DIR_HELP)
+    out_dir: str | None = setting(None, _OUT_DIR_HELP, role=Role.PLACE)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "norm", _NORM_SPELLINGS.get(self.norm.lower(), self.norm))
+        object.__setattr__(self, "norm", _NORM_SPELLINGS.get(str(self.norm).lower(), self.norm))
         super().__post_init__()
-        for name, attacks in (
-            ("loss", _GRADIENT_ATTACKS),
-            ("steps", ("bim", "pgd", "apgd", "square", "gap")),
-            ("step_size", ("bim", "pgd")),
-            ("perturbation", ("gap",)),
-        ):
-            if getattr(self, name) is not None and self.attack not in attacks:
-                raise UserError(f"--{name} goes with --attack={'|'.join(attacks)}.")
+        ATTACKS.refuse_idle_flags(self, "attack")
         if self.attack == "gap" and (self.targeted or self.norm != "linf" or len(self.epsilons) > 1):
             raise UserError("gap is untargeted, in L∞, and takes one --epsilon.")
         if self.norm == "linf" and (largest := self.epsilons[-1]) >= 1:
@@ -114,18 +107,27 @@ class AttackSettings(ModelSettings):
 @dataclass(frozen=True, kw_only=True)
 class SimilaritySettings(ModelSettings):
     model_dir: str | None = setting(
-        None, "Models to compare with the reference, with commas; or .npy files of [samples, features]."
+        None,
+        "Models to compare with the reference, with commas; or .npy files of [samples, features].",
+        role=Role.MODEL,
+        is_list=True,
     )
-    reference: str | None = setting(None, "A model or a .npy file. A model on its own gets only its class geometry.")
+    reference: str | None = setting(
+        None, "A model or a .npy file. A model on its own gets only its class geometry.", role=Role.MODEL
+    )
     metric: str = setting("pwcca", "The distance between two representations.", choices=METRICS)
     layers: str | None = setting(
-        None, "Layers to compare, with commas; REFERENCE_LAYER:MODEL_LAYER where names differ. Default: all in common."
+        None,
+        "Layers to compare, with commas; REFERENCE_LAYER:MODEL_LAYER where names differ. Default: all in common.",
+        is_list=True,
     )
     limit: int | None = setting(
         None, "Most training images to use. Default: 3600, or all rows of a .npy file.", limit=at_least(4)
     )
-    hierarchy: str | None = setting(None, "For class geometry: a child,parent file. Default: the built-in WordNet.")
-    out_dir: str | None = setting(None, _OUT_DIR_HELP)
+    hierarchy: str | None = setting(
+        None, "For class geometry: a child,parent file. Default: the built-in WordNet.", role=Role.FILE
+    )
+    out_dir: str | None = setting(None, _OUT_DIR_HELP, role=Role.PLACE)
 
     def _check_model(self) -> None:
         if not self.reference:
@@ -138,10 +140,15 @@ class SimilaritySettings(ModelSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(NoiseSettings):
+    plugin: tuple[str, ...] = plugin_setting()
     model_dir: str | None = setting(
         None,
-        "A run or ImageNet weights whose features judge the labels, or none to train on the images themselves. "
+        "A run, ImageNet weights, a .keras file or FILE.py:NAME whose features judge the labels; or none, to train "
+        "on the images themselves. "
         "Default: ImageNet weights for up to 10,000 images, and none for more.",
+        role=Role.MODEL,
     )
     flip: bool | None = setting(None, "Let a judge that is trained here mirror images. Default: as for train.")
-    out_dir: str | None = setting(None, "Folder for issues.csv and report.html. Default: audits/DATASET.")
+    out_dir: str | None = setting(
+        None, "Folder for issues.csv and report.html. Default: audits/DATASET.", role=Role.PLACE
+    )

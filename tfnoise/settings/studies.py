@@ -33,9 +33,6 @@ class StudySettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("grid", "also", "probe"):
-            value = getattr(self, name)
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
         index, count = self.share
         if not count or index > count:
             raise UserError(f"--shard must be I/N with I at most N, as in 1/4, but is {self.shard}.")

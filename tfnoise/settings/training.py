@@ -1,58 +1,123 @@
 """The settings of the commands that make a run."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, SIDE, at_least, setting
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, SIDE, Role, at_least, plugin_setting, setting
+from tfnoise.settings.choices import METHODS, MODES, NETWORKS, RECIPES
 from tfnoise.settings.data import CodebookSettings
 
-MODELS = ("fast", "vgg19", "resnet20", "resnet110", "resnet50", "densenet121", "vgg19_imagenet")
-RECIPES = ("fast", "accurate", "cifar", "imagenet")
 PRECISIONS = ("float32", "bfloat16", "float16")
-MODES = ("features", "full", "scratch")
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(CodebookSettings):
     """What `train` and `transfer` share."""
 
-    epochs: float | None = setting(None, "Passes over the training images. Default: the recipe's.", limit=POSITIVE)
+    epochs: float | None = setting(
+        None,
+        "Passes over the training images. Default: the recipe's.",
+        limit=POSITIVE,
+        is_original=True,
+        is_derived=True,
+    )
     steps: int | None = setting(None, "Updates to make, whatever the epochs and the amount of data.", limit=at_least(1))
     batch_size: int | None = setting(
-        None, "Images in one update, over all devices. Default: the recipe's.", limit=at_least(2)
+        None,
+        "Images in one update, over all devices. Default: the recipe's.",
+        limit=at_least(2),
+        is_original=True,
+        is_derived=True,
     )
     micro_batch: int | None = setting(
-        None, "Most images in one pass on one device. Default: what fits in about 5 GB.", limit=at_least(2)
+        None,
+        "Most images in one pass on one device. Default: what fits in about 5 GB.",
+        limit=at_least(2),
+        is_original=True,
     )
-    learning_rate: float | None = setting(None, "Peak learning rate. Default: the recipe's.", limit=POSITIVE)
-    flip: bool | None = setting(None, "Mirror training images. Default: unless that turns one class into another.")
-    robust: bool = setting(False, "Give less weight to labels that the network finds unlikely, as they may be wrong.")
+    learning_rate: float | None = setting(
+        None, "Peak learning rate. Default: the recipe's.", limit=POSITIVE, is_original=True, is_derived=True
+    )
+    flip: bool | None = setting(
+        None,
+        "Mirror training images. Default: unless that turns one class into another.",
+        is_original=True,
+        is_derived=True,
+    )
+    robust: bool = setting(False, "The same as --method=robust.")
+    method: str | None = setting(
+        None,
+        "How labels become a loss; robust gives less weight to labels that may be wrong. Default: plain.",
+        choices=METHODS,
+    )
     precision: str | None = setting(
-        None, "Arithmetic for training. Default: the fastest that the device has natively.", choices=PRECISIONS
+        None,
+        "Arithmetic for training. Default: the fastest that the device has natively.",
+        choices=PRECISIONS,
+        is_original=True,
     )
-    xla: bool | None = setting(None, "Compile the gradient with XLA. Default: on GPUs only.")
-    checkpoint_seconds: float = setting(30.0, "Least time between checkpoints.", limit=at_least(0))
-    run_dir: str | None = setting(None, "Folder for the run. Default: under runs/, named after the settings.")
+    xla: bool | None = setting(None, "Compile the gradient with XLA. Default: on GPUs only.", is_original=True)
+    checkpoint_seconds: float = setting(30.0, "Least time between checkpoints.", limit=at_least(0), role=Role.PLACE)
+    run_dir: str | None = setting(
+        None, "Folder for the run. Default: under runs/, named after the settings.", role=Role.PLACE
+    )
+
+    command: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.robust and self.method not in (None, "robust"):
+            raise UserError(f"--robust is a method, and so is --method={self.method}. Give only one of them.")
+        if self.method in ("plain", "robust"):  # one spelling for each, which is the one that older runs have
+            object.__setattr__(self, "robust", self.method == "robust")
+            object.__setattr__(self, "method", None)
+
+    @property
+    def chosen_method(self) -> str:
+        return self.method or ("robust" if self.robust else "plain")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(RunSettings):
-    model: str = setting("fast", "The network.", choices=MODELS)
+    command: ClassVar[str] = "train"
+    model: str = setting("fast", "The network.", choices=NETWORKS, is_original=True)
     recipe: str | None = setting(
-        None, "Optimiser, schedule and augmentation. Default: the one made for the network.", choices=RECIPES
+        None,
+        "Optimiser, schedule and augmentation. Default: the one made for the network.",
+        choices=RECIPES,
+        is_original=True,
+        is_derived=True,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TransferSettings(RunSettings):
-    model_dir: str = setting(IMAGENET_WEIGHTS, "The run or ImageNet weights to start from.")
+    command: ClassVar[str] = "transfer"
+    plugin: tuple[str, ...] = plugin_setting()
+    model_dir: str = setting(
+        IMAGENET_WEIGHTS,
+        "What to start from: a run, ImageNet weights, a .keras file or FILE.py:NAME.",
+        role=Role.MODEL,
+        is_original=True,
+    )
     mode: str = setting(
-        "features", "Train a new head on the frozen backbone, all weights, or the network from nothing.", choices=MODES
+        "features",
+        "Train a new head on the frozen backbone, all weights, or the network from nothing.",
+        choices=MODES,
+        is_original=True,
     )
     learning_rate: float | None = setting(
-        None, "Adam's peak rate. Default: chosen on images held out of the training set.", limit=POSITIVE
+        None,
+        "Adam's peak rate. Default: chosen on images held out of the training set.",
+        limit=POSITIVE,
+        is_original=True,
+        is_derived=True,
     )
     network_size: int | None = setting(
         None,
         "Side at which the network sees the images. Default: their own, or the model's if that is larger.",
         limit=SIDE,
+        is_original=True,
+        is_derived=True,
     )

@@ -1,12 +1,15 @@
 """Files of named arrays."""
 
+import hashlib
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tfnoise.storage.files import staged
+from tfnoise.runtime.errors import UserError
+from tfnoise.storage.files import locked, staged
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
@@ -21,3 +24,41 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
             return dict(stored)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile):
         return None
+
+
+def save_array(values: Any, folder: Path) -> str:
+    """Under the hash of its content, so that a run on it resumes and another process can read it."""
+    return _saved({"": np.asarray(values)}, folder, ".npy")
+
+
+def save_source(source: Any, folder: Path) -> str:
+    """The same for `(images, labels)`, or such a pair for training and one for testing."""
+    try:
+        first, second = source if isinstance(source, tuple | list) else ()
+        is_split = isinstance(second, tuple | list) and len(second) == 2 and np.ndim(second[0]) > 2
+        arrays: dict[str, np.ndarray] = {}
+        for split, (images, labels) in ({"train_": first, "test_": second} if is_split else {"": source}).items():
+            if len(images) != len(labels):
+                raise ValueError(f"there are {len(images)} images and {len(labels)} labels")
+            labels = np.asarray(labels)
+            labels = np.where(np.equal(labels, None), "", labels).astype(str) if labels.dtype == object else labels  # type: ignore[call-overload]
+            arrays |= {f"{split}images": np.asarray(images), f"{split}labels": labels}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"source must be a path or (images, labels), with images of one size: {error}.") from error
+    return _saved(arrays, folder, ".npz")
+
+
+def _saved(arrays: dict[str, np.ndarray], folder: Path, suffix: str) -> str:
+    digest = hashlib.sha256()
+    for name, array in arrays.items():
+        if array.dtype == object:
+            raise UserError("An array must hold numbers, in rows of one size.")
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+    with locked(path := folder / f"arrays-{digest.hexdigest()[:10]}{suffix}"):
+        if not path.exists() and suffix == ".npz":
+            write_arrays(path, arrays)
+        elif not path.exists():
+            with staged(path) as stage, stage.open("wb") as file:
+                np.save(file, arrays[""])
+    return str(path)

@@ -26,6 +26,10 @@ class Journal:
         if self._folder and any(self._folder.glob("*.npz")):
             say("Carrying on from where this command was stopped.")
 
+    def within(self, *key: object) -> "Journal":
+        """For parts that depend on more."""
+        return Journal(self._folder, *key)
+
     def once(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """What it gave before, if it has run. Parts named below it, as `name.part`, are then no longer needed."""
         if (arrays := self.load(name)) is None:

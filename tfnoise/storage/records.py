@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, te
 from tfnoise.runtime.errors import Damaged
 from tfnoise.storage.files import from_json, staged, to_json
 
-Features = Mapping[str, Sequence[bytes] | Sequence[int]]
+ExampleFields = Mapping[str, Sequence[bytes] | Sequence[int]]
 
 FRAME_BEFORE, FRAME_AFTER = 12, 4  # a length and its CRC come before each record, and a CRC after it
 # The parts of TensorFlow's example.proto and feature.proto that are used here.
@@ -37,7 +37,7 @@ def _example_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
 
 
-def serialise(features: Features) -> bytes:
+def serialise(features: ExampleFields) -> bytes:
     example = _example_class()()
     for name, values in (item for item in features.items() if item[1]):
         feature = example.features.feature.add(key=name).value
@@ -50,7 +50,7 @@ def framed(record: bytes) -> bytes:
     return b"".join([length, _masked_crc(length), record, _masked_crc(record)])
 
 
-def write_records(path: Path, about: dict[str, Any], records: Iterable[Features]) -> None:
+def write_records(path: Path, about: dict[str, Any], records: Iterable[ExampleFields]) -> None:
     """A small file of records. The first also carries `about`, and a count that gives away a file cut short."""
     first, *rest = records
     header = to_json({**about, "records": 1 + len(rest)}).encode()

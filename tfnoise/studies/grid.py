@@ -8,16 +8,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfnoise import attack, cca, transfer
-from tfnoise.cli.command import Command
+from tfnoise.cli.flags import parse_flags
 from tfnoise.runtime.errors import UserError, choose
 from tfnoise.settings.base import comma_list, flag_type
-from tfnoise.settings.data import idle_noise_flags
+from tfnoise.settings.data import DataSettings, idle_noise_flags
+from tfnoise.settings.plug_ins import PlugIn, short_name
+from tfnoise.settings.probes import AttackSettings, SimilaritySettings
 from tfnoise.settings.studies import StudySettings
-from tfnoise.settings.training import TrainSettings
+from tfnoise.settings.training import TrainSettings, TransferSettings
 
 MOST_RUNS = 10_000
-PROBES: dict[str, Command[Any]] = {"attack": attack.COMMAND, "cca": cca.COMMAND, "transfer": transfer.COMMAND}
+PROBES: dict[str, type[DataSettings]] = {
+    "attack": AttackSettings,
+    "cca": SimilaritySettings,
+    "transfer": TransferSettings,
+}
 _FIELDS = {field.name: field for field in dataclasses.fields(TrainSettings)}
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _SHARED_WITH_REFERENCE = ("source", "dataset", "model")
@@ -117,10 +122,19 @@ def _probe(line: str) -> Probe:
     probe = Probe(choose(name, PROBES, "--probe"), tuple(words))
     if taken := [word for word in words if word.startswith(_SET_BY_THE_STUDY)]:
         raise UserError(f"Leave {taken[0]} out of --probe: the study sets it for each run.")
-    PROBES[probe.command].parse([*words, "--model_dir=run", *(["--reference=run"] if probe.command == "cca" else [])])
+    parse_flags(
+        PROBES[probe.command], [*words, "--model_dir=run", *(["--reference=run"] if probe.command == "cca" else [])]
+    )
     return probe
 
 
 def _name(run: TrainSettings, varied: list[str]) -> str:
     values = {name: getattr(run, name) for name in sorted(varied, key=lambda name: name == "seed")}
-    return " ".join(f"{name}={value}" for name, value in values.items() if value is not None) or "defaults"
+    return (
+        " ".join(
+            f"{name}={short_name(value) if isinstance(value, PlugIn) else value}"
+            for name, value in values.items()
+            if value is not None
+        )
+        or "defaults"
+    )

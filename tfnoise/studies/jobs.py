@@ -1,36 +1,26 @@
 """A study's runs and probes as commands, each with a folder that is named after all that it depends on."""
 
-import dataclasses
 import functools
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfnoise.cli.flags import parse_flags
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_lookup import named_labels
 from tfnoise.data.label_sets import LabelSet, path_of
 from tfnoise.data.mirroring import mirror_pair
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import Settings, absolute, as_flags
-from tfnoise.settings.data import COLUMN_FLAGS, DataSettings
+from tfnoise.settings.base import Role, Settings, as_flags
+from tfnoise.settings.data import DataSettings
+from tfnoise.settings.identity import changed, files_of
+from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import checksum, fingerprint, slug
 from tfnoise.studies.grid import PROBES, Cell, Probe
-
-_FILE_FLAGS = ("hierarchy", "matrix", "target", "speech_dir", "perturbation")
-_UNNAMED_FLAGS = (
-    *COLUMN_FLAGS,
-    "source",
-    "dataset",
-    "data_dir",
-    "skip_bad",
-    "checkpoint_seconds",
-    "model_dir",
-    "reference",
-)
 
 
 @dataclass(frozen=True)
@@ -56,10 +46,11 @@ class Planner:
 
     def run(self, settings: TrainSettings, name: str = "the reference run") -> Job:
         dataset = self._dataset(settings)
-        words = settings.model, Path(settings.target).stem, settings.noise, settings.noise_rate, f"seed{settings.seed}"
+        model, noise, method = (name and short_name(name) for name in (settings.model, settings.noise, settings.method))
+        words = model, Path(settings.target).stem, method, noise, settings.noise_rate, f"seed{settings.seed}"
         label = slug("-".join(str(word) for word in words if word))
         folder = self._study_dir / "runs" / f"{label}-{self._key(settings, dataset)}"
-        values = dataclasses.asdict(settings) | _baked(dataset) | {"run_dir": folder}
+        values = vars(settings) | _baked(dataset) | {"run_dir": folder}
         if settings.labels and (
             state := (label_set := self._labels(dataset, settings.labels)) and label_set.about.get("state")
         ):
@@ -78,10 +69,13 @@ class Planner:
         reference = self.run(cell.reference) if probe.command == "cca" and cell.reference else None
         given = {"seed": cell.settings.seed, "data_dir": cell.settings.data_dir, "model_dir": run.folder}
         words = [*as_flags(given | {"reference": reference and reference.folder}), *probe.words]
-        settings, _ = PROBES[probe.command].parse(words)
+        settings, _ = parse_flags(PROBES[probe.command], words)
         dataset = self._dataset(settings if settings.source or settings.dataset else cell.settings)
         key = fingerprint(self._key(settings, dataset), reference and reference.folder.name)[:8]
         folder = run.folder / run_files.PROBES / f"{probe.command}-{key}"
+        # The study's own flags name these, so its probes may execute them.
+        own = (one for one in (cell.settings, cell.reference) if one)
+        words += [f"--plugin={value}" for one in own for value in (one.model, one.method) if isinstance(value, PlugIn)]
         words.append(f"--{'run_dir' if probe.command == 'transfer' else 'out_dir'}={folder}")
         name = f"{' '.join([probe.command, *probe.words])} on {cell.name}"
         return Job(name, probe.command, tuple(words), folder, (run, reference) if reference else (run,))
@@ -91,12 +85,9 @@ class Planner:
 
     def _key(self, settings: Settings, dataset: Dataset) -> str:
         """Of the flags that are set, with files by their content. A flag added in a later release changes no key."""
-        values = {
-            field.name: value
-            for field in dataclasses.fields(settings)
-            if (value := getattr(settings, field.name)) != field.default and field.name not in _UNNAMED_FLAGS
-        }
-        files = {name: absolute(values[name]) for name in _FILE_FLAGS if name in values}
+        values = changed(settings, without=(Role.DATA, Role.PLACE, Role.MODEL))
+        values |= {name: value.digest for name, value in values.items() if isinstance(value, PlugIn)}
+        files = files_of(settings, Role.FILE)
         if values.get("flip") and not mirror_pair(dataset):  # it only says what would have been decided
             del values["flip"]
         if "labels" in values and (label_set := self._labels(dataset, values["labels"])):

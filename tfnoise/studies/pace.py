@@ -13,31 +13,31 @@ import time
 import joblib
 import numpy as np
 
+from tfnoise.cli.flags import parse_flags
 from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.pipeline import Batches
-from tfnoise.labels.targets import IMAGE_TARGETS
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.settings.data import DataSettings
+from tfnoise.settings.targets import IMAGE_TARGETS
 from tfnoise.settings.training import TrainSettings
-from tfnoise.train import COMMAND
-from tfnoise.training.course import blueprint_for
 from tfnoise.training.devices import choose_devices
-from tfnoise.training.recipes import Plan, make_plan, recipe_for
+from tfnoise.training.recipes import Plan, make_plan
 from tfnoise.training.step import Stepper
+from tfnoise.training.trainer import design_for
 
 _SECONDS_TIMED = 1.0
 _AROUND_PER_LOADING = 2.5  # starting, tracing and the export take this many times as long as the imports
 _SCORED_PER_TRAINED = 1.5  # images, in the same time: scoring has no gradient, but is float32
 
-_open = functools.cache(open_dataset)
+_open, _design = functools.cache(open_dataset), functools.cache(design_for)
 
 
 def _working_seconds(settings: TrainSettings) -> float:
     data, devices = settings.recast(DataSettings, seed=0), choose_devices(settings.precision, settings.xla)
-    dataset, recipe = _open(data), recipe_for(settings.model, settings.recipe)
-    blueprint = blueprint_for(settings, dataset)
+    dataset = _open(data)
+    blueprint, recipe = _design(settings.model, settings.recipe, dataset)
     images = max(2, round(len(dataset.train) * settings.train_fraction * (1 - settings.validation_fraction)))
-    plan = make_plan(settings, recipe, settings.model, images, math.prod(blueprint.seen), devices.replicas)
+    plan = make_plan(settings, recipe, blueprint.network, images, math.prod(blueprint.seen), devices.replicas)
     one_pass = dataclasses.replace(plan, epochs=1, steps=1, batch_size=plan.batch_size // plan.passes, passes=1)
     target = IMAGE_TARGETS.get(settings.target, IMAGE_TARGETS["Crypt_Gs2"])
     shape = None if settings.target == "Category" else target.shape
@@ -58,7 +58,7 @@ def _seconds_per_image(
     codebook = np.random.default_rng(0).random((len(blueprint.classes), *label_shape)) if label_shape else None
     with devices.strategy.scope():
         classifier = Classifier(blueprint, codebook)
-    stepper = Stepper(classifier, plan, devices, 0)
+    stepper = Stepper(classifier, plan, devices, 0, len(examples))
     batches = Batches(examples, plan.batch_size, plan.recipe.augmentation, True, 0)
     batch = next(devices.distribute(batches, range(1)))
     float(stepper(batch, 0)[0])
@@ -72,4 +72,4 @@ def _seconds_per_image(
 if __name__ == "__main__":
     # That part uses one core, so jobs at once share it out.
     around = _AROUND_PER_LOADING * time.process_time() / min(int(sys.argv[1]), joblib.cpu_count())
-    print(sum(around + _working_seconds(COMMAND.parse(json.loads(line))[0]) for line in sys.stdin))
+    print(sum(around + _working_seconds(parse_flags(TrainSettings, json.loads(line))[0]) for line in sys.stdin))

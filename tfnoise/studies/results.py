@@ -1,22 +1,26 @@
 """Reads runs and their probes into one table, with one row for each measurement."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tfnoise.reporting.measurements import Measurement
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.data import COLUMN_FLAGS
+from tfnoise.settings.base import Role
+from tfnoise.settings.identity import derived, names_with
+from tfnoise.settings.plug_ins import short_name
+from tfnoise.settings.training import TrainSettings, TransferSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
 from tfnoise.studies.grid import PROBES
 
 STUDY = "study.json"
 _ALWAYS = ("dataset", "model", "target", "noise", "noise_rate", "clusters", "labels", "train_fraction", "robust")
-_NEVER = (*COLUMN_FLAGS, "seed", "source", "data_dir", "run_dir", "checkpoint_seconds", "skip_bad")
+_NEVER = {"seed", *names_with(TransferSettings, Role.DATA, Role.PLACE)} - {"dataset"}
 # A run's flags have the recipe's defaults written out, and those follow from the network and the amount of data.
-_DERIVED = ("recipe", "epochs", "batch_size", "learning_rate", "network_size", "images")
+_DERIVED = {*derived(TrainSettings), *derived(TransferSettings), "images"} - {"flip"}
 _DERIVED_FROM = ("dataset", "model", "mode", "train_fraction", "steps", "labels")
 # Times are left in each run's metrics.json, so that the table depends on the seeds alone.
 _RUN_METRICS = ("test_accuracy", "validation_accuracy", "calibration_error", "memorised", "realised_noise_rate")
@@ -46,6 +50,7 @@ def read_study(folder: Path) -> Runs:
 def measurements(runs: Runs) -> list[Measurement]:
     """Of the runs that are finished."""
     flags = {run: _flags(run) for run in runs if (run / run_files.METRICS).exists()}
+    _name_plug_ins(list(flags.values()))
     names = _telling_flags(list(flags.values()))
     return [
         Measurement(run.name, tuple((name, given.get(name)) for name in names), given["seed"], probe, metric, at, value)
@@ -59,7 +64,21 @@ def _flags(run: Path) -> dict[str, Any]:
     description = read_json(run / run_files.DESCRIPTION)
     data = {"images": description["dataset"]["fingerprint"][:6]}  # tells apart two bakes under one name
     data["test_set"] = read_json(run / run_files.METRICS).get("test_set")
+    plug_ins = description["identity"].get("plug_ins", {})
+    data |= {name: (short_name(description["flags"][name]), digest) for name, digest in plug_ins.items()}
     return {"model": description["model"], "robust": False} | description["flags"] | data
+
+
+def _name_plug_ins(runs: list[dict[str, Any]]) -> None:
+    """By their names, with the digest of their code where two share one. Beside a user's method, robust is one too."""
+    plug_ins = {value for run in runs for value in run.values() if isinstance(value, tuple)}
+    counts, has_methods = Counter(name for name, _ in plug_ins), any(run.get("method") for run in runs)
+    for run in runs:
+        run |= {
+            key: one[0] + f"@{one[1][:6]}" * (counts[one[0]] > 1) for key, one in run.items() if isinstance(one, tuple)
+        }
+        if has_methods:
+            run |= {"method": run.get("method") or ("robust" if run["robust"] else "plain"), "robust": False}
 
 
 def _telling_flags(runs: list[dict[str, Any]]) -> list[str]:
@@ -112,7 +131,9 @@ def _probe(folder: Path) -> Iterator[_Reading]:
 def _titled(command: str, flags: Mapping[str, Any]) -> str:
     """A probe's name: its command, and the flags that are not at their defaults."""
     always = _ALWAYS_IN_A_NAME[command]
-    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command].settings)} | {"flip": True}
-    unnamed = {*_NEVER, "model_dir", "out_dir", "save"} - ({"source"} if not flags["dataset"] else set())
+    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command])} | {"flip": True}
+    unnamed = {*_NEVER, *names_with(PROBES[command], Role.PLACE), "model_dir", "save"} - (
+        {"source"} if not flags["dataset"] else set()
+    )
     names = [*always, *(name for name in flags if flags[name] != defaults[name] and name not in (*unnamed, *always))]
     return " ".join([command, *(f"{name}={flags[name]}" for name in names)])

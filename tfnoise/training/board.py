@@ -1,6 +1,6 @@
 """What TensorBoard shows of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from tfnoise.reporting.events import Events
 
 _TENSORS_SHOWN = 8
 _MOST_CLASSES_DRAWN = 2000
-_UNSHOWN_FLAGS = ("source", "data_dir", "run_dir", "checkpoint_seconds", "skip_bad")
 
 
 class Board:
@@ -25,8 +24,8 @@ class Board:
         self._selection, self._classifier = selection, classifier
         self._outputs = Scorer(classifier.outputs, classifier.blueprint.rule, classifier.blueprint.seen)
 
-    def start(self, flags: Mapping[str, Any]) -> None:
-        shown = {name: value for name, value in flags.items() if value is not None and name not in _UNSHOWN_FLAGS}
+    def start(self, flags: Mapping[str, Any], unshown: Collection[str]) -> None:
+        shown = {name: value for name, value in flags.items() if value is not None and name not in unshown}
         self._events.settings(shown, Path(flags["run_dir"]).name)
         train, label_set, classes = self._selection.train, self._selection.label_set, self._selection.dataset.classes
         if label_set and len(classes) <= _MOST_CLASSES_DRAWN:

@@ -1,10 +1,12 @@
-"""Update rules for one weight. Keras's optimisers differ from the papers' in how they decay weights."""
+"""Update rules, and the optimiser that applies them. Keras's differ from the papers' in how they decay weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from tfnoise.runtime.backend import tf
+import numpy as np
+
+from tfnoise.runtime.backend import keras, tf
 
 
 class Rule(Protocol):
@@ -103,3 +105,25 @@ def _orthogonalised(matrix: tf.Tensor, iterations: int) -> tf.Tensor:
         if iteration < iterations - 1:
             gram = factor @ gram @ factor
     return matrix @ total if is_tall else total @ matrix
+
+
+class Optimizer:
+    """Applies to each weight the rule that `rule_for` gives for its name and its number of axes."""
+
+    def __init__(self, weights: Mapping[str, keras.Variable], rule_for: Callable[[str, int], Rule]) -> None:
+        self.variables = [weight.value for weight in weights.values()]
+        # Muon keeps a weight's norm, so it could never move a kernel that starts at zero.
+        self._rules = [rule_for(name, one.ndim if np.any(one.numpy()) else 1) for name, one in weights.items()]
+        self._slots = [
+            {f"optimizer.{name}.{slot}": tf.Variable(tf.zeros(weight.shape), False) for slot in rule.slots}
+            for (name, weight), rule in zip(weights.items(), self._rules, strict=True)
+        ]
+
+    def state(self) -> dict[str, tf.Variable]:
+        return {name: variable for slots in self._slots for name, variable in slots.items()}
+
+    def apply(self, gradients: Sequence[tf.Tensor | None], rate: tf.Tensor, step: tf.Tensor) -> None:
+        """`step` is a float that counts from 1."""
+        for variable, gradient, rule, slots in zip(self.variables, gradients, self._rules, self._slots, strict=True):
+            if gradient is not None:
+                rule.apply(variable, gradient, list(slots.values()), rate, step)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfnoise.data.augmentation import Augmentation
-from tfnoise.models.backbones import NETWORKS, Network
+from tfnoise.models.backbones.backbone import Network
+from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
+from tfnoise.settings.choices import RECIPES
 from tfnoise.settings.training import RunSettings
 from tfnoise.training.optimizers import SGD, Adam, Muon, Rule
 
@@ -21,7 +23,7 @@ class Recipe:
     epochs: float
     batch_size: Callable[[int], int]  # from the number of training images
     rate: Callable[[Network, int], float]  # the peak, from the batch size
-    schedule: Callable[[float], float]  # the share of the peak, from the share of the steps that are done
+    schedule: Callable[[tf.Tensor], tf.Tensor]  # the share of the peak, from the share of the steps that are done
     rule: Callable[[str, int], Rule]  # from a weight's name and its number of axes
     augmentation: Augmentation
     label_smoothing: float = 0.0
@@ -32,10 +34,12 @@ class Recipe:
     mirrors: bool = False  # the classifier scores each image and its mirror image
     shrunk_share: float = 0.0  # of the steps, from the first, that see smaller images
     is_published: bool = False  # a paper's, which mirrors whatever the data
+    searches_rate: bool = False  # starting from `rate`, unless the user gives one
+    revision: int = 1  # part of a run's identity: raise it when the results change
 
 
-def _tenths_at(*milestones: float) -> Callable[[float], float]:
-    return lambda done: 0.1 ** sum(done >= milestone for milestone in milestones)
+def _tenths_at(*milestones: float) -> Callable[[tf.Tensor], tf.Tensor]:
+    return lambda done: 0.1 ** sum(tf.cast(done >= milestone, tf.float64) for milestone in milestones)
 
 
 def _papers_rule(name: str, axes: int) -> Rule:
@@ -53,7 +57,7 @@ def _fast_rule(name: str, axes: int) -> Rule:
     return Muon() if axes > 1 and not name.startswith("head.") else Adam(0.1)
 
 
-_FAST = Recipe(
+FAST = Recipe(
     name="fast",
     epochs=5,
     batch_size=lambda images: min(256, max(32, 2 ** int(math.log2(images / 64)))),
@@ -65,8 +69,8 @@ _FAST = Recipe(
     warms_decoder=True,
     least_steps=300,
 )
-_ACCURATE = dataclasses.replace(
-    _FAST,
+ACCURATE = dataclasses.replace(
+    FAST,
     name="accurate",
     epochs=8,
     rate=lambda network, batch_size: 0.08,
@@ -76,7 +80,7 @@ _ACCURATE = dataclasses.replace(
     mirrors=True,
     shrunk_share=0.5,
 )
-_CIFAR = Recipe(
+CIFAR = Recipe(
     name="cifar",
     epochs=300,
     batch_size=lambda images: 128,
@@ -86,7 +90,7 @@ _CIFAR = Recipe(
     augmentation=Augmentation(shift=4),
     is_published=True,
 )
-_IMAGENET = Recipe(
+IMAGENET = Recipe(
     name="imagenet",
     epochs=90,
     batch_size=lambda images: 512,
@@ -96,20 +100,16 @@ _IMAGENET = Recipe(
     augmentation=Augmentation(resized_crop=True),
     is_published=True,
 )
-RECIPES = {recipe.name: recipe for recipe in (_FAST, _ACCURATE, _CIFAR, _IMAGENET)}
 
 
 def _adam(mode: str, first_rate: float, **changes: Any) -> Recipe:
-    """The rate is where the search for one starts."""
     changes |= {"rate": lambda network, batch_size: first_rate, "rule": lambda name, axes: Adam()}
-    return dataclasses.replace(_FAST, name=mode, epochs=10, label_smoothing=0.0, **changes)
+    return dataclasses.replace(FAST, name=mode, epochs=10, label_smoothing=0.0, searches_rate=True, **changes)
 
 
-TRANSFER_RECIPES = {
-    "features": _adam("features", 3e-4, batch_size=lambda images: 256, least_steps=100),
-    "full": _adam("full", 3e-4, least_steps=100),
-    "scratch": _adam("scratch", 3e-3),
-}
+FEATURES = _adam("features", 3e-4, batch_size=lambda images: 256, least_steps=100)
+FULL = _adam("full", 3e-4, least_steps=100)
+SCRATCH = _adam("scratch", 3e-3)
 
 
 @dataclass(frozen=True)
@@ -120,19 +120,18 @@ class Plan:
     batch_size: int
     passes: int  # micro-batches that each replica accumulates in a step
     peak_rate: float
-    robust: bool
+    method: str
 
     def rate(self, step: int) -> float:
-        return self.peak_rate * self.recipe.schedule(step / self.steps)
+        return self.peak_rate * float(self.recipe.schedule(tf.constant(step / self.steps, tf.float64)))
 
 
-def recipe_for(model: str, name: str | None = None) -> Recipe:
-    return RECIPES[name or NETWORKS[model].recipe]
+def recipe_for(network: Network, name: str | None = None) -> Recipe:
+    return RECIPES[name or network.recipe]
 
 
-def make_plan(settings: RunSettings, recipe: Recipe, model: str, images: int, pixels: int, replicas: int) -> Plan:
+def make_plan(settings: RunSettings, recipe: Recipe, network: Network, images: int, pixels: int, replicas: int) -> Plan:
     """`pixels` is how many the network sees of one image."""
-    network = NETWORKS[model]
     batch_size = settings.batch_size or recipe.batch_size(images)
     if settings.batch_size and (batch_size % replicas or batch_size < 2 * replicas):
         raise UserError(f"--batch_size must be a multiple of the {replicas} devices, with two images or more for each.")
@@ -145,4 +144,4 @@ def make_plan(settings: RunSettings, recipe: Recipe, model: str, images: int, pi
     steps = settings.steps or math.ceil(epochs * images / batch_size)
     epochs = steps * batch_size / images if settings.steps else float(epochs)
     rate = settings.learning_rate or recipe.rate(network, batch_size)
-    return Plan(recipe, epochs, steps, batch_size, passes, rate, settings.robust)
+    return Plan(recipe, epochs, steps, batch_size, passes, rate, settings.chosen_method)

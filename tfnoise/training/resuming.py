@@ -13,30 +13,34 @@ from tfnoise.data.sources import location_of
 from tfnoise.data.versions import find_version, history
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import absolute
+from tfnoise.settings.base import Role, absolute
+from tfnoise.settings.identity import derived, names_with
+from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.training import RunSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
-from tfnoise.training.course import Course
-from tfnoise.training.run_folder import FILE_FLAGS, FREE_FLAGS, RUNS, RunFolder
+from tfnoise.training.run_folder import RUNS, RunFolder
+from tfnoise.training.trainer import Trainer
 
 S = TypeVar("S", bound=RunSettings)
-_RESOLVED = ("flip", "epochs", "batch_size", "learning_rate", "recipe", "network_size")  # if not given
 
 
-def course_for(settings: S, build: Callable[[S, Selection], Course]) -> Course:
+def trainer_for(settings: S, build: Callable[[S, Selection], Trainer]) -> Trainer:
     """On today's data, unless the run has begun on other data."""
     for run, description in _candidates(settings):
-        course = _as_begun(settings, run, description, build)
-        if course and (settings.run_dir or RunFolder(course).path == run):
-            dataset, label_set = course.selection.dataset, course.selection.label_set
+        trainer = _as_begun(settings, run, description, build)
+        if trainer and (settings.run_dir or RunFolder(trainer).path == run):
+            dataset, label_set = trainer.selection.dataset, trainer.selection.label_set
             again = "give a new --run_dir" if settings.run_dir else "delete it or give a --run_dir"
             if is_outdated(dataset):
                 say(f"{dataset.name} has changed. {run} keeps version {dataset.version}; for today's images, {again}.")
             if label_set and settings.labels and not label_set.is_simulated:
                 say(f"{run} keeps the labels that it began with; for any later changes to {label_set.name}, {again}.")
-            return course
-    return build(settings, select(settings))
+            break
+    else:
+        trainer = build(settings, select(settings))
+    trainer.derived = [name for name in derived(settings) if getattr(settings, name) is None]
+    return trainer
 
 
 def _candidates(settings: RunSettings) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -45,10 +49,11 @@ def _candidates(settings: RunSettings) -> Iterator[tuple[Path, dict[str, Any]]]:
         if (path := absolute(settings.run_dir) / run_files.DESCRIPTION).exists():
             yield path.parent, read_json(path)
         return
+    values = {name: vars(settings)[name] for name in names_with(settings, Role.VALUE) if name != "labels"}
     given = {
         name: value
-        for name, value in vars(settings).items()
-        if name not in (*FREE_FLAGS, *FILE_FLAGS, *_RESOLVED, "labels")
+        for name, value in values.items()
+        if not isinstance(value, PlugIn) and (value is not None or name not in derived(settings))
     }
     for path in sorted(absolute(RUNS).glob(f"*/{run_files.DESCRIPTION}")):
         if not run_files.is_finished(path.parent):
@@ -61,8 +66,8 @@ def _candidates(settings: RunSettings) -> Iterator[tuple[Path, dict[str, Any]]]:
 
 
 def _as_begun(
-    settings: S, run: Path, description: dict[str, Any], build: Callable[[S, Selection], Course]
-) -> Course | None:
+    settings: S, run: Path, description: dict[str, Any], build: Callable[[S, Selection], Trainer]
+) -> Trainer | None:
     """None if the settings name other data than the run's."""
     flags, folder = description["flags"], dataset_folder(settings)
     dataset = find_version(folder, description["dataset"]["fingerprint"])
@@ -82,6 +87,10 @@ def _as_begun(
     ):
         return None
     dataset.verify()
-    settings = dataclasses.replace(settings, flip=flags["flip"] if settings.flip is None else settings.flip)
-    label_set = labels_of(run, description, dataset) if settings.labels == flags["labels"] else None
+    # Defaults may have changed since. What they came to then is taken for those that the user still leaves open.
+    left_open = description.get("derived", ["flip"] if flags["flip"] else [])
+    own = {name: flags[name] for name in left_open if getattr(settings, name, 0) is None}
+    settings = dataclasses.replace(settings, **own)
+    has_own_labels = isinstance(settings.noise, PlugIn) if settings.noise else settings.labels == flags["labels"]
+    label_set = labels_of(run, description, dataset) if has_own_labels else None
     return build(settings, select(settings, dataset, label_set or open_label_set(dataset, settings, trust_order=True)))

@@ -1,29 +1,33 @@
 """From settings to a finished run: the work of `tfnoise.train`, and of anything else that makes a run."""
 
 import contextlib
+import dataclasses
 import functools
 import time
 from typing import Any
 
 import numpy as np
 
+from tfnoise.checks.confidence import calibration_error
 from tfnoise.data.overlap import report_copies
-from tfnoise.labels.confidence import calibration_error
 from tfnoise.models import runs
+from tfnoise.models.backbones.custom import CustomBackbone
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import IMAGENET_WEIGHTS
+from tfnoise.settings.base import IMAGENET_WEIGHTS, Role
+from tfnoise.settings.identity import names_with
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import locked, write_json
 from tfnoise.training.board import Board
-from tfnoise.training.course import Course
 from tfnoise.training.devices import Devices, choose_devices
-from tfnoise.training.evaluation import curve_point, judge
+from tfnoise.training.evaluation import classify, curve_point
 from tfnoise.training.loop import Loop
-from tfnoise.training.resuming import course_for
+from tfnoise.training.rate_search import best_trial
+from tfnoise.training.resuming import trainer_for
 from tfnoise.training.run_folder import RunFolder
+from tfnoise.training.trainer import Trainer
 
 _FEW_PHOTOS = 10_000
 _MEMORISATION_IMAGES = 2000
@@ -33,11 +37,11 @@ _UNSHARED = "The workers see different states of the run. --run_dir must be a fo
 def train(settings: TrainSettings) -> dict[str, Any]:
     """Bakes what is missing, trains or resumes, scores and exports. Returns what `metrics.json` holds."""
     devices = choose_devices(settings.precision, settings.xla)
-    return make_run(course_for(settings, functools.partial(Course.of, devices=devices)))
+    return make_run(trainer_for(settings, functools.partial(Trainer.of, devices=devices)))
 
 
-def make_run(course: Course) -> dict[str, Any]:
-    devices, folder = course.devices, RunFolder(course)
+def make_run(trainer: Trainer) -> dict[str, Any]:
+    devices, folder = trainer.devices, RunFolder(trainer)
     _agree(
         devices, int(folder.fingerprint[:8], 16), "The workers differ in their flags or their data. Give all the same."
     )
@@ -53,9 +57,9 @@ def make_run(course: Course) -> dict[str, Any]:
             return metrics | {"resumed_from_step": metrics["steps"], "run_dir": str(folder.path)}
         if devices.is_chief:
             folder.describe()
-        _announce(course, folder)
+        _announce(trainer, folder)
         try:
-            return _train(course, folder)
+            return _train(trainer, folder)
         except tf.errors.ResourceExhaustedError as error:
             raise UserError("The device ran out of memory. Start a new run with a smaller --micro_batch.") from error
         except tf.errors.OpError as error:
@@ -64,29 +68,33 @@ def make_run(course: Course) -> dict[str, Any]:
             raise UserError(f"Lost a worker ({error.message.splitlines()[0]}). Restart them all to resume.") from error
 
 
-def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
-    settings, selection, devices, started = course.settings, course.selection, course.devices, time.perf_counter()
-    course.start()
-    plan, classifier = course.final_plan(folder.path), course.classifier
-    progress = folder.restore(course.stepper)
+def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
+    settings, selection, devices, started = trainer.settings, trainer.selection, trainer.devices, time.perf_counter()
+    trainer.build()
+    plan, classifier = trainer.plan, trainer.classifier
+    trial = best_trial(trainer, folder.path) if plan.recipe.searches_rate and not settings.learning_rate else None
+    plan = dataclasses.replace(plan, peak_rate=trial.learning_rate) if trial else plan
+    progress = folder.restore(trainer.stepper)
     resumed_from = progress.step
     _agree(devices, resumed_from, _UNSHARED)
     if resumed_from:
         say(f"Resuming from step {resumed_from}.")
     else:
-        course.initialise(selection.train)
+        trainer.initialise(selection.train)
     progress.seconds += time.perf_counter() - started
 
-    batches = course.batches(selection.train)
+    batches = trainer.batches(selection.train)
     board = Board(folder.path / run_files.EVENTS, selection, classifier) if devices.is_chief else None
     if board:
-        board.start(folder.flags)
-    measure = functools.partial(curve_point, course.scorer, selection, settings.seed)
-    Loop(course.stepper, batches, plan, devices, folder, board, measure).run(progress, settings.checkpoint_seconds)
+        board.start(folder.flags, unshown=("source", *names_with(settings, Role.PLACE)))
+    measure = functools.partial(curve_point, trainer.scores, selection, settings.seed)
+    Loop(trainer.stepper, batches, plan, devices, folder, board, measure).run(progress, settings.checkpoint_seconds)
     trained = time.perf_counter()
-    course.finish(batches, plan.steps)
+    trainer.finish(batches)
+    if trial and trainer.start.is_frozen:  # a few training images are soon all right, and show no doubt
+        classifier.score_scale.assign(trial.scale)
     progress.seconds += time.perf_counter() - trained
-    scores = _final_scores(course, board)
+    scores = _final_scores(trainer, board)
 
     label_set = selection.label_set
     metrics = scores | {
@@ -96,14 +104,15 @@ def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
         "xla": devices.xla,
         "device": devices.kind,
         "replicas": devices.replicas,
-        "robust": plan.robust,
-        "test_time_flips": course.blueprint.mirrors,
+        "robust": settings.robust,
+        "method": plan.method,
+        "test_time_flips": trainer.blueprint.mirrors,
         "learning_rate": plan.peak_rate,
         "resumed_from_step": resumed_from,
         "steps": plan.steps,
         "train_images": len(selection.train),
         "test_images": len(selection.test),
-        "left_out": course.left_out,
+        "left_out": trainer.start.left_out,
         "flip": settings.flip,
         "dataset": selection.dataset.name,
         "version": selection.dataset.version,
@@ -114,6 +123,8 @@ def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
     }
     if devices.is_chief:
         runs.write_weights(folder.path / run_files.WEIGHTS, classifier.named_weights(), {})
+        if isinstance(classifier.backbone, CustomBackbone):
+            write_json(folder.path / run_files.ARCHITECTURE, {"keras": classifier.backbone.architecture})
         folder.export()
         write_json(folder.path / run_files.HISTORY, {"points": progress.history})
         write_json(folder.path / run_files.METRICS, metrics)
@@ -122,13 +133,13 @@ def _train(course: Course, folder: RunFolder) -> dict[str, Any]:
     return metrics
 
 
-def _final_scores(course: Course, board: Board | None) -> dict[str, float | None]:
-    selection, step = course.selection, course.plan.steps
+def _final_scores(trainer: Trainer, board: Board | None) -> dict[str, float | None]:
+    selection, step = trainer.selection, trainer.plan.steps
     scores: dict[str, float | None] = dict.fromkeys(("test_accuracy", "validation_accuracy", "calibration_error"))
-    curves = curve_point(course.scorer, selection, course.settings.seed, _MEMORISATION_IMAGES)
+    curves = curve_point(trainer.scores, selection, trainer.settings.seed, _MEMORISATION_IMAGES)
     for name, examples in (("validation", selection.validation), ("test", selection.test)):
         if len(examples):
-            predicted, confidence = judge(course.scorer, examples, course.devices)
+            predicted, confidence = classify(trainer.scores, examples, trainer.devices)
             scores[f"{name}_accuracy"] = curves[f"accuracy/{name}"] = float(np.mean(predicted == examples.labels))
             if name == "test":
                 scores["calibration_error"] = calibration_error(confidence, predicted == examples.labels)
@@ -146,23 +157,23 @@ def _agree(devices: Devices, value: int, complaint: str) -> None:
         raise UserError(complaint)
 
 
-def _announce(course: Course, folder: RunFolder) -> None:
-    selection, plan = course.selection, course.plan
+def _announce(trainer: Trainer, folder: RunFolder) -> None:
+    selection, plan = trainer.selection, trainer.plan
     dataset, label_set = selection.dataset, selection.label_set
     say(
-        f"Training {course.blueprint.model} with {course.settings.target} labels on {len(selection.train):,} images "
+        f"Training {trainer.blueprint.model} with {trainer.settings.target} labels on {len(selection.train):,} images "
         f"of {dataset.name} ({len(dataset.classes)} classes, {dataset.rule.width}×{dataset.rule.height} px)\n"
         f"Recipe {plan.recipe.name}: {plan.epochs:g} epochs, {plan.steps:,} steps of {plan.batch_size} images, "
-        f"on {course.devices}\n"
+        f"on {trainer.devices}\n"
         f"Run folder: {folder.path}"
     )
     if label_set:
         changed = selection.train.labels != selection.train.clean
         say(f"Label set {label_set.name} changes {changed.sum():,} training labels ({changed.mean():.1%}).")
-    if course.command == "train" and dataset.rule.is_photo and len(selection.train) < _FEW_PHOTOS:
+    if trainer.settings.command == "train" and dataset.rule.is_photo and len(selection.train) < _FEW_PHOTOS:
         say(
             f"{len(selection.train):,} photos are few to learn from scratch. Expect far better from: "
             f"tfnoise transfer --model_dir={IMAGENET_WEIGHTS} {dataset.flags}"
         )
-    if course.command == "train":
+    if trainer.settings.command == "train":
         report_copies(len(dataset.manifest["in_both_splits"]))

@@ -9,32 +9,20 @@ from tfnoise import __version__
 from tfnoise.data.label_sets import write_label_set
 from tfnoise.data.pruning import claim
 from tfnoise.models import runs
-from tfnoise.models.classifier import assign_weights
+from tfnoise.models.classifier import Classifier, assign_weights
 from tfnoise.models.export import export
-from tfnoise.runtime.errors import Damaged, UserError
+from tfnoise.runtime.errors import Damaged, UserError, listed
 from tfnoise.runtime.progress import say
 from tfnoise.settings.base import absolute, as_flags
-from tfnoise.settings.data import COLUMN_FLAGS
+from tfnoise.settings.identity import run_identity, stored_flags, with_whole_paths
+from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.storage import run_files
 from tfnoise.storage.files import fingerprint, read_json, slug, staged, write_json
-from tfnoise.training.course import Course
+from tfnoise.training.methods.custom import method_for
 from tfnoise.training.step import Stepper
+from tfnoise.training.trainer import Trainer
 
 RUNS = "runs"
-FILE_FLAGS = ("source", "hierarchy", "matrix", "speech_dir", "target", "model_dir")
-# These say where things are or how often to save. What is read from those places is compared by its content.
-FREE_FLAGS = (
-    "source",
-    "dataset",
-    "data_dir",
-    "image_size",
-    "test_fraction",
-    "skip_bad",
-    *COLUMN_FLAGS,
-    "checkpoint_seconds",
-    "run_dir",
-)
-_OPT_IN = ("robust", "steps")  # unless set, these are no part of a default folder's name, which must stay the same
 _KEPT_CHECKPOINTS = 2
 
 
@@ -49,34 +37,42 @@ class Progress:
 
 
 class RunFolder:
-    def __init__(self, course: Course) -> None:
-        settings, selection, codebook, plan = course.settings, course.selection, course.codebook, course.plan
-        self._course, dataset = course, selection.dataset
-        self.flags: dict[str, Any] = dataclasses.asdict(settings) | {
-            "dataset": dataset.name,
-            "data_dir": str(dataset.folder.parent),
-            "labels": settings.labels and settings.labels.partition("@")[0],  # the run keeps the state that it means
-            "epochs": plan.epochs,
-            "batch_size": plan.batch_size,
-            **course.defaults(),
-        }
-        files = {name: absolute(self.flags[name]) for name in FILE_FLAGS if self.flags.get(name)}
-        if not settings.target.lower().endswith(".npy"):
-            del files["target"]
-        files = {name: path for name, path in files.items() if path.exists()}
-        self.flags |= {name: str(path) for name, path in files.items()}
+    def __init__(self, trainer: Trainer) -> None:
+        settings, selection, codebook = trainer.settings, trainer.selection, trainer.codebook
+        self._trainer, dataset, resolved = trainer, selection.dataset, trainer.resolved()
+        self.flags: dict[str, Any] = (
+            with_whole_paths(settings)
+            | resolved
+            | {
+                "dataset": dataset.name,
+                "data_dir": str(dataset.folder.parent),
+                "labels": settings.labels
+                and settings.labels.partition("@")[0],  # the run keeps the state that it means
+            }
+        )
         self._identity: dict[str, Any] = {
-            "flags": {name: value for name, value in self.flags.items() if name not in (*FREE_FLAGS, *files)},
+            "flags": run_identity(settings, self.flags),
             "dataset": dataset.fingerprint,
             "labels": selection.fingerprint,
             "codebook": None if codebook is None else fingerprint(codebook.tobytes().hex()),
         }
-        if course.origin:
-            self._identity["origin"] = course.origin
-        named = {name: value for name, value in self._identity["flags"].items() if value or name not in _OPT_IN}
-        self.fingerprint = fingerprint(self._identity | {"flags": named})
+        revisions = {"recipe": trainer.plan.recipe.revision, "method": method_for(trainer.plan.method).revision}
+        optional = {
+            "origin": trainer.start.fingerprint,
+            "plug_ins": {name: value.digest for name, value in vars(settings).items() if isinstance(value, PlugIn)},
+            "revisions": {name: revision for name, revision in revisions.items() if revision != 1},
+        }
+        self._identity |= {name: value for name, value in optional.items() if value}
+        self.fingerprint = fingerprint(self._identity)
         labels = selection.label_set.name if selection.label_set else None
-        words = dataset.name, course.blueprint.model, self.flags.get("mode"), Path(settings.target).stem, labels
+        words = (
+            dataset.name,
+            trainer.blueprint.model,
+            self.flags.get("mode"),
+            Path(settings.target).stem,
+            labels,
+            settings.method and short_name(settings.method),
+        )
         name = f"{slug('-'.join(filter(None, words)))}-{self.fingerprint[:6]}"
         self.path = absolute(settings.run_dir or Path(RUNS) / name)
         self.flags["run_dir"] = str(self.path)
@@ -105,6 +101,7 @@ class RunFolder:
             run_files.PICTURES,
             run_files.LABELS,
             run_files.CHECKSUMS,
+            run_files.ARCHITECTURE,
         )
         if taken := [name for name in ours if (self.path / name).exists()]:
             raise UserError(
@@ -112,15 +109,23 @@ class RunFolder:
             )
 
     def describe(self) -> None:
-        about = {"tfnoise": __version__, "flags": self.flags, "identity": self._identity, "dataset": self._dataset}
-        write_json(self.path / run_files.DESCRIPTION, self._course.blueprint.to_json() | about)
-        course, selection = self._course, self._course.selection
+        about = {
+            "tfnoise": __version__,
+            "flags": stored_flags(self.flags),
+            "identity": self._identity,
+            "dataset": self._dataset,
+            "derived": self._trainer.derived,
+        }
+        write_json(self.path / run_files.DESCRIPTION, self._trainer.blueprint.to_json() | about)
+        trainer, selection = self._trainer, self._trainer.selection
         claim(selection.dataset, self.path)
-        if selection.label_set and course.settings.labels:
+        if selection.label_set and (trainer.settings.labels or isinstance(trainer.settings.noise, PlugIn)):
             write_label_set(self.path / run_files.LABELS, selection.label_set)
         if selection.dataset.origins and not (self.path / run_files.PICTURES).exists():
-            course.seen().save(self.path)
-        lines = as_flags(self.flags | {"source": None})  # the dataset knows its source, and may outlive it
+            trainer.seen().save(self.path)
+        lines = as_flags(
+            stored_flags(self.flags) | {"source": None}
+        )  # the dataset knows its source, and may outlive it
         with staged(self.path / run_files.FLAGS) as stage:
             stage.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
@@ -137,7 +142,8 @@ class RunFolder:
 
     def export(self) -> None:
         """From a fresh copy of the classifier, as the trained one's variables belong to the strategy."""
-        export(runs.load_run(self.path), self.path / run_files.SAVED_MODEL)
+        weights, _ = runs.read_weights(self.path / run_files.WEIGHTS)
+        export(Classifier.from_weights(self._trainer.blueprint, weights), self.path / run_files.SAVED_MODEL)
         run_files.note_export(self.path)
 
     def save(self, stepper: Stepper, progress: Progress) -> None:
@@ -175,13 +181,18 @@ class RunFolder:
                 "Its images differ (see --source, --dataset, --image_size and --test_fraction): it was trained on "
                 f"{name}{' before a change' if name == self._dataset['name'] else ''}."
             )
-        if runs.command_of(stored) != self._course.command:
+        if runs.command_of(stored) != self._trainer.settings.command:
             return f"It was made by tfnoise {runs.command_of(stored)}."
-        before = dataclasses.asdict(type(self._course.settings)()) | stored["flags"]
-        if changed := [
-            f"--{name} was {before[name]}, now {value}" for name, value in new["flags"].items() if before[name] != value
-        ]:
+        before, now = vars(type(self._trainer.settings)()) | stored["flags"], self.flags
+        names = dict.fromkeys([*new["flags"], *old["flags"]])
+        if changed := [f"--{name} was {before[name]}, now {now[name]}" for name in names if before[name] != now[name]]:
             return f"Its flags differ: {'; '.join(changed)}."
+        if old.get("plug_ins") != new.get("plug_ins"):
+            names = {**old.get("plug_ins", {}), **new.get("plug_ins", {})}
+            code = listed(f"--{name}={before[name]}" for name in names)
+            return f"Its code differs: it was made with {code}, as that was then."
+        if old.get("revisions") != new.get("revisions"):
+            return "It was begun under another revision of its recipe or method."
         if old.get("origin") != new.get("origin"):
             return "It started from other weights (see --model_dir)."
         if old["labels"] != new["labels"]:

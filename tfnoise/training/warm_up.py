@@ -11,7 +11,7 @@ import numpy as np
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.layers import Random, training_pass
 from tfnoise.runtime.backend import tf
-from tfnoise.training.optimizers import Adam, Muon, Rule
+from tfnoise.training.optimizers import Adam, Muon, Optimizer
 
 _RATE, _LATENT_NOISE, _MOST_STEPS = 0.12, 0.1, 1000
 _MOST_DRAWN = 10  # with more classes than this, the decoder learns only hints of their labels
@@ -33,23 +33,15 @@ def warm_up_decoder(head: TensorHead, seed: int) -> None:
 
     pupil = TensorHead(random, 1, codebook)  # a copy on one device: replicas would only repeat each other
     pupil.decoder[-1].bias.assign(codebook.mean(axis=(0, 1, 2)))
-    weights = [weight for layer in pupil.decoder for weight in layer.trainable_weights]
-    variables = [weight.value for weight in weights]
-    rules: list[Rule] = [
-        Muon(0.6) if len(one.shape) > 1 and ".output" not in one.name else Adam(0.3) for one in weights
-    ]
-    states = [[tf.Variable(tf.zeros(one.shape)) for _ in rule.slots] for one, rule in zip(weights, rules, strict=True)]
+    weights = {weight.name: weight for layer in pupil.decoder for weight in layer.trainable_weights}
+    optimizer = Optimizer(weights, lambda name, axes: Muon(0.6) if axes > 1 and ".output" not in name else Adam(0.3))
 
     @tf.function(autograph=False)
     def update(inputs: tf.Tensor, shares: tf.Tensor, step: tf.Tensor) -> None:
         targets = tf.tensordot(shares, pupil.codebook.value, 1)
-        with tf.GradientTape() as tape, training_pass(tf.zeros([2], tf.int64)):
-            loss = tf.reduce_mean(tf.square(pupil.decode(inputs) - targets))  # Smooth L1 stalls on labels of 0 to 255
-        for variable, gradient, rule, state in zip(
-            variables, tape.gradient(loss, variables), rules, states, strict=True
-        ):
-            if gradient is not None:
-                rule.apply(variable, gradient, state, _RATE * (1 - step / steps), step + 1)
+        with tf.GradientTape() as tape, training_pass(pupil, tf.zeros([2], tf.int64)):
+            loss = tf.reduce_mean(tf.square(pupil.decode(inputs, True) - targets))  # Smooth L1 stalls on 0 to 255
+        optimizer.apply(tape.gradient(loss, optimizer.variables), _RATE * (1 - step / steps), step + 1)
 
     for step in range(steps):
         lesson = _blends(random, latents, step, size) if classes <= _MOST_DRAWN else _hints(random, latents, size)

@@ -4,9 +4,8 @@ import functools
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
-from unittest import mock
 
 from tfnoise.data.sources.entries import Entry, Source
 from tfnoise.runtime.errors import UserError, choose
@@ -94,13 +93,17 @@ def _impatient() -> Iterator[None]:
 
     for noisy in ("absl", "urllib3"):
         logging.getLogger(noisy).setLevel(logging.ERROR)
-    with (
-        mock.patch.object(downloader, "MAX_RETRIES", 0),
-        mock.patch.object(
+    changes = [
+        (downloader, "MAX_RETRIES", 0),
+        (
             downloader,
             "_open_with_requests",
             functools.partial(downloader._open_with_requests, timeout=_TIMEOUT_SECONDS),
         ),
-        mock.patch.object(gcs_utils, "_is_gcs_disabled", True),
-    ):
+        (gcs_utils, "_is_gcs_disabled", True),
+    ]
+    with ExitStack() as stack:
+        for module, name, value in changes:
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, value)
         yield

@@ -1,6 +1,6 @@
 """DenseNet-121 (Huang et al. 2017), as in torchvision."""
 
-from tfnoise.models.backbones.base import Backbone
+from tfnoise.models.backbones.backbone import Backbone, Blocks, Network
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, conv_norm, global_mean, he_normal, stem_pool
 from tfnoise.runtime.backend import tf
 
@@ -38,8 +38,11 @@ def densenet121(random: Random) -> Backbone:
             steps.append(DenseLayer(f"features.denseblock{number}.denselayer{index}", random, channels))
             channels += _GROWTH
         blocks[f"block{number}"] = Chain(*steps)
-    return Backbone(blocks, Chain(BatchNorm("features.norm5", channels), tf.nn.relu, global_mean), channels)
+    return Blocks(blocks, Chain(BatchNorm("features.norm5", channels), tf.nn.relu, global_mean), channels)
 
 
 def _average(maps: tf.Tensor) -> tf.Tensor:
     return tf.nn.avg_pool2d(maps, 2, 2, "VALID" if min(maps.shape[1:3]) > 1 else "SAME")
+
+
+DENSENET121 = Network(densenet121, "imagenet", 3000)

@@ -1,9 +1,11 @@
 """A small network that learns in minutes on a CPU, after the ideas of Jordan 2024 (airbench)."""
 
+import functools
+
 import numpy as np
 
-from tfnoise.models.backbones.base import Backbone
-from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, fan_in_uniform, halve, like
+from tfnoise.models.backbones.backbone import Blocks, Network
+from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, cast_like, fan_in_uniform, halve
 from tfnoise.runtime.backend import tf
 
 WIDTHS, WIDER = (32, 128, 192), (64, 256, 256)
@@ -34,7 +36,7 @@ class Whitening(Layer):
         self.kernel.assign(tf.cast(kernel, tf.float32))
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
-        return tf.nn.relu(tf.nn.conv2d(_shrink(images), like(self.kernel, images), 1, "SAME"))
+        return tf.nn.relu(tf.nn.conv2d(_shrink(images), cast_like(self.kernel, images), 1, "SAME"))
 
 
 def _shrink(images: tf.Tensor) -> tf.Tensor:
@@ -51,7 +53,7 @@ def _near_identity(random: Random, channels: int, filters: int) -> np.ndarray:
     return kernel
 
 
-class FastBackbone(Backbone):
+class FastBackbone(Blocks):
     def __init__(self, random: Random, widths: tuple[int, ...] = WIDTHS) -> None:
         whitening = Whitening()
         blocks: dict[str, Layer] = {"stem": whitening}
@@ -72,3 +74,6 @@ class FastBackbone(Backbone):
 
     def adapt(self, images: np.ndarray) -> None:
         self.blocks[0].adapt(images)
+
+
+FAST = Network(FastBackbone, "fast", 200, build_wide=functools.partial(FastBackbone, widths=WIDER))

@@ -1,8 +1,9 @@
 """Residual networks (He et al. 2016): the thin ones for small images, and ResNet-50 as in torchvision."""
 
+import functools
 from collections.abc import Callable
 
-from tfnoise.models.backbones.base import Backbone
+from tfnoise.models.backbones.backbone import Backbone, Blocks, Network
 from tfnoise.models.layers import Chain, Conv, Layer, Random, conv_norm, global_mean, stem_pool
 from tfnoise.runtime.backend import tf
 
@@ -54,4 +55,9 @@ def _resnet(
             residuals.append(Residual(f"layer{stage + 1}.{index}", random, channels, shapes))
             channels = shapes[-1][1]
         blocks[f"block{stage + 1}"] = Chain(*residuals)
-    return Backbone(blocks, global_mean, channels)
+    return Blocks(blocks, global_mean, channels)
+
+
+RESNET20 = Network(functools.partial(small_resnet, blocks=3), "cifar", 1800)
+RESNET110 = Network(functools.partial(small_resnet, blocks=18), "cifar", 10_000)
+RESNET50 = Network(resnet50, "imagenet", 2200)

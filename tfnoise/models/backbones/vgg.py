@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfnoise.models.backbones.base import Backbone
+from tfnoise.models.backbones.backbone import Backbone, Blocks, Network
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Dense, Dropout, Layer, Random, global_mean, halve, he_normal
 from tfnoise.runtime.backend import tf
 
@@ -11,7 +11,7 @@ _POOLED_SIDE, _DENSE_WIDTH = 7, 4096
 
 
 def vgg19(random: Random) -> Backbone:
-    return Backbone(_blocks(random, batch_norm=True), global_mean, 512)
+    return Blocks(_blocks(random, batch_norm=True), global_mean, 512)
 
 
 def vgg19_imagenet(random: Random) -> Backbone:
@@ -24,7 +24,7 @@ def vgg19_imagenet(random: Random) -> Backbone:
         tf.nn.relu,
         Dropout(0.5, stream=2),
     )
-    return Backbone(_blocks(random, batch_norm=False), readout, _DENSE_WIDTH)
+    return Blocks(_blocks(random, batch_norm=False), readout, _DENSE_WIDTH)
 
 
 def _blocks(random: Random, batch_norm: bool) -> dict[str, Layer]:
@@ -64,3 +64,7 @@ def _pooling_matrix(side: int) -> np.ndarray:
     cell, place = np.ix_(range(_POOLED_SIDE), range(side))
     inside = (place >= cell * side // _POOLED_SIDE) & (place * _POOLED_SIDE < (cell + 1) * side)
     return inside / inside.sum(axis=1, keepdims=True)
+
+
+VGG19 = Network(vgg19, "cifar", 3000)
+VGG19_IMAGENET = Network(vgg19_imagenet, "imagenet", 2000, imagenet_rate=0.01)  # no batch norm

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tfnoise.models.convolution import fixed_weights
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.models.scoring import batch_size_for
-from tfnoise.probes.attacks.goals import Found, Objective, Victims, finite, lead, objective
+from tfnoise.probes.attacks.goals import AttackBatch, Found, Objective, finite, lead, objective
 from tfnoise.probes.attacks.norms import Norm
 from tfnoise.probes.attacks.replay import Replay
 from tfnoise.runtime.backend import tf
+from tfnoise.settings.choices import NORMS
+from tfnoise.settings.probes import AttackSettings
 
 _INERTIA, _LEAST_RISING = 0.25, 0.75  # APGD's 1 - α and ρ
 
@@ -52,25 +54,28 @@ class _State(NamedTuple):
 
 
 class Climber:
-    def __init__(self, model: Model, norm: Norm, targeted: bool, replay: Replay) -> None:
-        self._model, self._norm, self._targeted, self._replay = model, norm, targeted, replay
+    def __init__(self, model: Model, settings: AttackSettings, replay: Replay) -> None:
+        self._model, self._settings, self._replay = model, settings, replay
+        self._norm: Norm = NORMS[settings.norm]
         self._batch_size = batch_size_for(*model.seen)
         self._compiled: dict[str, tf.types.experimental.ConcreteFunction] = {}
 
-    def climb(self, victims: Victims, epsilon: float, climb: Climb, random: np.random.Generator) -> Found:
+    def climb(self, attacked: AttackBatch, epsilon: float, climb: Climb, random: np.random.Generator) -> Found:
         parts = []
-        for first in range(0, len(victims.labels), self._batch_size):
+        for first in range(0, len(attacked.labels), self._batch_size):
             rows = slice(first, first + self._batch_size)
-            images = tf.constant(victims.images[rows])
+            images = tf.constant(attacked.images[rows])
             if climb.starts_at_random:
                 images += epsilon * self._norm.draw(images.shape, random.integers(2**31, size=2))
-            parts.append(self._replay(functools.partial(self._climb_batch, victims.rows(rows), images, epsilon, climb)))
+            parts.append(
+                self._replay(functools.partial(self._climb_batch, attacked.rows(rows), images, epsilon, climb))
+            )
         return Found.joined(parts)
 
-    def _climb_batch(self, victims: Victims, images: tf.Tensor, epsilon: float, climb: Climb) -> Found:
-        count, reviews = len(victims.labels), _review_steps(climb.steps) if climb.adapts else {}
-        found = Found(victims.images.copy(), np.zeros(count, np.float32), *np.zeros((2, count), bool))
-        state, rows = _first_state(victims, images, climb.step_size * epsilon), np.arange(count)
+    def _climb_batch(self, attacked: AttackBatch, images: tf.Tensor, epsilon: float, climb: Climb) -> Found:
+        count, reviews = len(attacked.labels), _review_steps(climb.steps) if climb.adapts else {}
+        found = Found(attacked.images.copy(), np.zeros(count, np.float32), *np.zeros((2, count), bool))
+        state, rows = _first_state(attacked, images, climb.step_size * epsilon), np.arange(count)
         advance = self._advance_for(climb.loss, state)
         for step in range(climb.steps + 1):  # step 0 has no direction yet, and only looks at the start
             inertia = _INERTIA if climb.adapts and step > 1 else 0.0
@@ -90,7 +95,7 @@ class Climber:
 
     def _advance_for(self, loss: str, example: _State) -> tf.types.experimental.ConcreteFunction:
         if loss not in self._compiled:
-            goal = objective(self._model, loss, self._targeted)
+            goal = objective(self._model, loss, self._settings)
             spec = _State(*(tf.TensorSpec([None, *part.shape[1:]], part.dtype) for part in example))
             advance = tf.function(lambda *arguments: self._advance(goal, *arguments), autograph=False)
             with fixed_weights():
@@ -111,7 +116,7 @@ class Climber:
             value, scores = goal(images, state.labels, state.aims)
         gradient = tape.gradient(value, images, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         direction, value = self._norm.steepest(finite(gradient)), finite(value, -np.inf)
-        ahead, is_broken = lead(scores, state.labels, state.aims, self._targeted)
+        ahead, is_broken = lead(scores, state.labels, state.aims, self._settings.targeted)
         is_peak, is_best = value > state.peak_value, is_broken | (ahead > state.best_lead)
         return state._replace(
             images=images,
@@ -130,8 +135,8 @@ class Climber:
         )
 
 
-def _first_state(victims: Victims, images: tf.Tensor, size: float) -> _State:
-    origins, labels, aims = map(tf.constant, victims)
+def _first_state(attacked: AttackBatch, images: tf.Tensor, size: float) -> _State:
+    origins, labels, aims = map(tf.constant, attacked)
     zeros, still = tf.zeros(len(labels)), tf.zeros_like(images)
     lowest, false = zeros - np.inf, zeros > 0
     return _State(

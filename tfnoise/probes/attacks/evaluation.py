@@ -16,13 +16,12 @@ from matplotlib.figure import Figure
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.noise_models import read_array
-from tfnoise.models.loading import Model, load_model
+from tfnoise.models.loading import load_model
+from tfnoise.models.model import Model
 from tfnoise.models.scoring import batch_size_for, pixel_batches
 from tfnoise.models.subjects import dataset_for, images_to_score, match_classes
-from tfnoise.probes.attacks import generator
-from tfnoise.probes.attacks.goals import NO_AIM, Victims
+from tfnoise.probes.attacks.goals import NO_AIM, AttackBatch, training_loss
 from tfnoise.probes.attacks.methods import Attacker, loss_of
-from tfnoise.probes.attacks.norms import NORMS
 from tfnoise.probes.outputs import probe_folder, record
 from tfnoise.reporting import probe_figures
 from tfnoise.reporting.intervals import wilson
@@ -30,6 +29,7 @@ from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import bar, say
 from tfnoise.settings.base import absolute
+from tfnoise.settings.choices import ATTACKS, NORMS
 from tfnoise.settings.probes import AttackSettings, ModelSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.journal import Arrays, Journal
@@ -44,7 +44,7 @@ Judge = Callable[[np.ndarray], np.ndarray]
 
 
 class Outcome(NamedTuple):
-    """Of some victims at one ε."""
+    """Of some images at one ε."""
 
     images: np.ndarray
     predicted: np.ndarray
@@ -56,7 +56,7 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
     """Attacks a sample of the test images at each ε, and has the exported model judge every result."""
     model = load_model(settings)
     if settings.loss == "own":
-        model.ours("--loss=own")
+        training_loss(model, settings)  # refuses before the long work
     dataset = dataset_for(model, settings)
     outputs = match_classes(model, dataset)
     examples, left_out = images_to_score(model, dataset, settings.labels, settings.data_folders)
@@ -73,17 +73,17 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
     clean_hits, done, pictures = 0, 0, {}
     with ExitStack() as stack, bar("Attacking", len(examples) * len(tallies)) as progress:
         kept = _open_arrays(stack, folder, model, examples, settings) if settings.save else []
-        for number, victims in enumerate(_victims(model, examples, outputs, settings)):
-            scores, count = judge(victims.images), len(victims.labels)
+        for number, attacked in enumerate(_attack_batches(model, examples, outputs, settings)):
+            scores, count = judge(attacked.images), len(attacked.labels)
             clean = scores.argmax(axis=1)
-            clean_hits += int(np.sum(clean == victims.labels))
-            for index, outcome in enumerate(trial.outcomes(victims, scores, number)):
-                tallies[index].update(_counts(victims, clean, outcome))
+            clean_hits += int(np.sum(clean == attacked.labels))
+            for index, outcome in enumerate(trial.outcomes(attacked, scores, number)):
+                tallies[index].update(_counts(attacked, clean, outcome))
                 if kept:
                     kept[index][done : done + count] = outcome.images
                 progress.update(count)
             if not done:
-                pictures["examples"] = _examples_figure(model, victims, clean, outcome)
+                pictures["examples"] = _examples_figure(model, attacked, clean, outcome)
             done += count
 
     loss: dict[str, Any] = {"loss": loss_of(settings, len(model.classes))}
@@ -118,21 +118,21 @@ class _EachImage:
     def prepare(self, dataset: Dataset, folder: Path) -> None:
         pass
 
-    def outcomes(self, victims: Victims, scores: np.ndarray, number: int) -> Iterator[Outcome]:
+    def outcomes(self, attacked: AttackBatch, scores: np.ndarray, number: int) -> Iterator[Outcome]:
         """One for each ε. What is broken stays so at every larger ε, except under the textbook's fixed steps."""
-        attacker, outcome = self._attacker, Outcome(victims.images, scores.argmax(axis=1), np.zeros(0, bool), 0.0)
+        attacker, outcome = self._attacker, Outcome(attacked.images, scores.argmax(axis=1), np.zeros(0, bool), 0.0)
         for place, epsilon in enumerate(self._settings.epsilons):
             work = functools.partial(
-                self._outcome, victims, scores, outcome, epsilon, self._settings.save or not number
+                self._outcome, attacked, scores, outcome, epsilon, self._settings.save or not number
             )
             arrays = attacker.replay.group(f"{number}-{place}", work)
             breaks, signs = json.loads(str(arrays["findings"]))
             attacker.breaks, attacker.signs = Counter(breaks), set(signs)
-            images = arrays.get("images", victims.images)
+            images = arrays.get("images", attacked.images)
             yield (outcome := Outcome(images, arrays["predicted"], arrays["is_unresolved"], float(arrays["seconds"])))
 
     def _outcome(
-        self, victims: Victims, scores: np.ndarray, before: Outcome, epsilon: float, keeps_images: bool
+        self, attacked: AttackBatch, scores: np.ndarray, before: Outcome, epsilon: float, keeps_images: bool
     ) -> Arrays:
         started, attacker, images, predicted = (
             time.perf_counter(),
@@ -140,15 +140,15 @@ class _EachImage:
             before.images.copy(),
             before.predicted.copy(),
         )
-        is_open = self._is_standing(victims, predicted) | (self._settings.attack in ("fgsm", "bim"))
+        is_open = self._is_standing(attacked, predicted) | (self._settings.attack in ("fgsm", "bim"))
         is_blind = np.zeros_like(is_open)
         if epsilon and is_open.any():
-            found = attacker(victims.rows(is_open), scores[is_open], epsilon)
+            found = attacker(attacked.rows(is_open), scores[is_open], epsilon)
             images[is_open], is_blind[is_open] = found.images, ~found.is_informed
             predicted[is_open] = self._judge(found.images).argmax(axis=1)
         return ({"images": images} if keeps_images else {}) | {
             "predicted": predicted,
-            "is_unresolved": is_blind & (predicted == victims.labels),
+            "is_unresolved": is_blind & (predicted == attacked.labels),
             "seconds": np.array(time.perf_counter() - started),
             "findings": np.array(json.dumps([attacker.breaks, sorted(attacker.signs)])),
         }
@@ -157,8 +157,8 @@ class _EachImage:
         if self._settings.attack == "auto":
             result |= {"broken_by": dict(self._attacker.breaks), "gradient_faults": sorted(self._attacker.signs)}
 
-    def _is_standing(self, victims: Victims, predicted: np.ndarray) -> np.ndarray:
-        return predicted != victims.aims if self._settings.targeted else predicted == victims.labels
+    def _is_standing(self, attacked: AttackBatch, predicted: np.ndarray) -> np.ndarray:
+        return predicted != attacked.aims if self._settings.targeted else predicted == attacked.labels
 
 
 class _Universal:
@@ -174,9 +174,9 @@ class _Universal:
             self._path = absolute(settings.perturbation)
             self._change = _read_perturbation(self._path, self._model, epsilon)
         else:
-            steps, self._path = settings.steps or generator.STEPS, folder / PERTURBATION
+            steps, self._path = settings.steps or ATTACKS.flags("gap")["steps"], folder / PERTURBATION
             inputs = self._model, dataset.train, epsilon, steps, settings.seed, self._journal
-            self._change = self._journal.once("generator", lambda: {"it": generator.train_perturbation(*inputs)})["it"]
+            self._change = self._journal.once("generator", lambda: {"it": ATTACKS["gap"](*inputs)})["it"]
             with output(self._path) as stage, stage.open("wb") as file:
                 np.save(file, self._change)
         random, shape = np.random.default_rng(settings.seed), self._change.shape
@@ -186,12 +186,12 @@ class _Universal:
         }
         self._seconds = time.perf_counter() - started
 
-    def outcomes(self, victims: Victims, scores: np.ndarray, number: int) -> Iterator[Outcome]:
+    def outcomes(self, attacked: AttackBatch, scores: np.ndarray, number: int) -> Iterator[Outcome]:
         started = time.perf_counter()
         for name, change in self._controls.items():
-            predicted = self._judge(self._changed(victims, change)).argmax(axis=1)
+            predicted = self._judge(self._changed(attacked, change)).argmax(axis=1)
             self._fooled[name] += int(np.sum(predicted != scores.argmax(axis=1)))
-        images = self._changed(victims, self._change)
+        images = self._changed(attacked, self._change)
         predicted = self._judge(images).argmax(axis=1)
         yield Outcome(images, predicted, np.zeros(len(images), bool), time.perf_counter() - started)
 
@@ -202,8 +202,8 @@ class _Universal:
             row |= {name: count / result["images"], f"{name}_interval": wilson(count, result["images"])}
         result["perturbation"] = str(self._path)
 
-    def _changed(self, victims: Victims, change: np.ndarray) -> np.ndarray:
-        origins = tf.constant(victims.images)
+    def _changed(self, attacked: AttackBatch, change: np.ndarray) -> np.ndarray:
+        origins = tf.constant(attacked.images)
         return NORMS["linf"].project(origins + change, origins, self._settings.epsilons[0]).numpy()
 
 
@@ -234,7 +234,9 @@ def _judge_for(model: Model) -> Judge:
     return judge
 
 
-def _victims(model: Model, examples: Examples, outputs: np.ndarray, settings: AttackSettings) -> Iterator[Victims]:
+def _attack_batches(
+    model: Model, examples: Examples, outputs: np.ndarray, settings: AttackSettings
+) -> Iterator[AttackBatch]:
     labels, classes = outputs[examples.labels], len(model.classes)
     aims = np.full(len(labels), NO_AIM)
     if settings.targeted:
@@ -242,7 +244,7 @@ def _victims(model: Model, examples: Examples, outputs: np.ndarray, settings: At
     size = _BATCHES_AT_ONCE * batch_size_for(*model.seen)
     for index, pixels in enumerate(pixel_batches(examples, model.rule, size)):
         rows = slice(index * size, (index + 1) * size)
-        yield Victims(pixels / np.float32(255), labels[rows], aims[rows])
+        yield AttackBatch(pixels / np.float32(255), labels[rows], aims[rows])
 
 
 def _open_arrays(
@@ -257,11 +259,11 @@ def _open_arrays(
     return arrays
 
 
-def _counts(victims: Victims, clean: np.ndarray, outcome: Outcome) -> dict[str, Any]:
+def _counts(attacked: AttackBatch, clean: np.ndarray, outcome: Outcome) -> dict[str, Any]:
     masks = {
-        "accuracy": (outcome.predicted == victims.labels) & ~outcome.is_unresolved,
+        "accuracy": (outcome.predicted == attacked.labels) & ~outcome.is_unresolved,
         "fooling_rate": outcome.predicted != clean,
-        "target_rate": outcome.predicted == victims.aims,
+        "target_rate": outcome.predicted == attacked.aims,
         "unresolved": outcome.is_unresolved,
     }
     return {name: int(mask.sum()) for name, mask in masks.items()} | {"seconds": outcome.seconds}
@@ -274,10 +276,10 @@ def _result(settings: AttackSettings, epsilon: float, tally: Counter[str], image
     return row | {"unresolved": tally["unresolved"] / images, "seconds": tally["seconds"]}
 
 
-def _examples_figure(model: Model, victims: Victims, clean: np.ndarray, outcome: Outcome) -> Figure:
+def _examples_figure(model: Model, attacked: AttackBatch, clean: np.ndarray, outcome: Outcome) -> Figure:
     rows = np.argsort(outcome.predicted == clean, kind="stable")[:_EXAMPLES_SHOWN]
     before, after = ([model.classes[label] for label in labels[rows]] for labels in (clean, outcome.predicted))
-    return probe_figures.adversarial_examples(victims.images[rows], outcome.images[rows], before, after)
+    return probe_figures.adversarial_examples(attacked.images[rows], outcome.images[rows], before, after)
 
 
 def _warnings(result: dict[str, Any], classes: int) -> list[str]:

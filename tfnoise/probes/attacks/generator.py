@@ -1,21 +1,18 @@
 """The generative universal perturbation of Poursaeed et al. (2018), as the label noise paper uses it."""
 
-import itertools
-
 import numpy as np
 
 from tfnoise.data.dataset import Examples
 from tfnoise.models.convolution import fixed_weights, never_alone
 from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, training_pass
-from tfnoise.models.loading import Model
-from tfnoise.models.scoring import FixedScorer
+from tfnoise.models.model import Model
+from tfnoise.models.scoring import Scorer
 from tfnoise.probes.attacks.goals import finite
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
 from tfnoise.storage.journal import Journal
-from tfnoise.training.optimizers import Adam
+from tfnoise.training.optimizers import Adam, Optimizer
 
-STEPS = 1000  # ten epochs
 _IMAGES, _BATCH_SIZE, _RATE = 3200, 32, 2e-4
 _WIDTH, _BLOCKS = 64, 6
 
@@ -61,15 +58,15 @@ def train_perturbation(
     """[H, W, 3] with a largest entry of ε, which draws each image towards its least likely class."""
     random, rule = np.random.default_rng(seed), model.rule
     examples = examples.sample(min(_IMAGES, steps * _BATCH_SIZE), seed)
-    least_likely = FixedScorer(model.scores, rule, model.seen).scores(examples).argmin(axis=1)
-    pixels, network, adam = examples.pixels(rule), generator(random), Adam(beta1=0.5, beta2=0.999)
+    least_likely = Scorer(model.scores, rule, model.seen, is_fixed=True).scores(examples).argmin(axis=1)
+    pixels, network = examples.pixels(rule), generator(random)
     noise = tf.constant(random.random((1, rule.height, rule.width, 3), np.float32))
-    variables = [weight.value for weight in network.trainable_weights]
-    states = [[tf.Variable(tf.zeros(variable.shape)) for _ in adam.slots] for variable in variables]
+    optimizer = Optimizer({one.name: one for one in network.trainable_weights}, lambda *_: Adam(beta1=0.5, beta2=0.999))
+    variables = optimizer.variables
 
     def perturbation() -> tf.Tensor:
-        with training_pass(tf.zeros([2], tf.int64)):
-            pattern = never_alone(network, noise)[0, : rule.height, : rule.width]
+        with training_pass(network, tf.zeros([2], tf.int64)):
+            pattern = never_alone(lambda values: network(values, training=True), noise)[0, : rule.height, : rule.width]
         return epsilon * tf.math.divide_no_nan(pattern, tf.reduce_max(tf.abs(pattern)))
 
     @tf.function(autograph=False)
@@ -80,13 +77,12 @@ def train_perturbation(
                 scores = model.scores(images)
             loss = tf.math.log(tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(aims, scores)))
         gradients = tape.gradient(loss, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        for variable, gradient, state in zip(variables, gradients, states, strict=True):
-            adam.apply(variable, finite(gradient), state, tf.constant(_RATE), step)
+        optimizer.apply(list(map(finite, gradients)), tf.constant(_RATE), step)
 
     size = min(_BATCH_SIZE, len(pixels))
     order = np.concatenate([random.permutation(len(pixels)) for _ in range(-(-steps * size // len(pixels)))])
     with bar("Training the generator", steps, "step") as progress:
-        for step in journal.steps("generator.state", steps, [*variables, *itertools.chain(*states)]):
+        for step in journal.steps("generator.state", steps, [*variables, *optimizer.state().values()]):
             rows = order[step * size : (step + 1) * size]
             update(tf.constant(pixels[rows]), tf.constant(least_likely[rows]), tf.constant(step + 1, tf.float32))
             progress.update(step + 1 - progress.n)

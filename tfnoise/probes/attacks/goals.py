@@ -5,9 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.runtime.backend import tf
-from tfnoise.training.recipes import RECIPES
+from tfnoise.runtime.errors import UserError
+from tfnoise.settings.choices import LOSSES, RECIPES
+from tfnoise.settings.plug_ins import find_plug_in, short_name
+from tfnoise.settings.probes import AttackSettings
+from tfnoise.training.methods.custom import losses_and_state, method_for
+from tfnoise.training.methods.method import Batch, Method
 
 NO_AIM = -1
 LEAST_FOR_RATIO = 4  # classes
@@ -15,19 +20,19 @@ LEAST_FOR_RATIO = 4  # classes
 _CLEARANCE = 1e-4
 
 
-class Victims(NamedTuple):
+class AttackBatch(NamedTuple):
     """[N, H, W, 3] float32 images, their [N] true outputs, and the output at which each is aimed, or `NO_AIM`."""
 
     images: np.ndarray
     labels: np.ndarray
     aims: np.ndarray
 
-    def rows(self, chosen: np.ndarray | slice) -> "Victims":
-        return Victims(*(part[chosen] for part in self))
+    def rows(self, chosen: np.ndarray | slice) -> "AttackBatch":
+        return AttackBatch(*(part[chosen] for part in self))
 
 
 class Found(NamedTuple):
-    """An attack's best image for each victim."""
+    """An attack's best image for each image."""
 
     images: np.ndarray
     leads: np.ndarray  # see `lead`
@@ -70,12 +75,12 @@ def margin(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool
     return tf.where(aims == NO_AIM, _rival_margin(scores, labels), _score_of(scores, aims) - _score_of(scores, labels))
 
 
-def _cross_entropy(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
+def cross_entropy(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
     loss = tf.nn.sparse_softmax_cross_entropy_with_logits(aims if targeted else labels, scores)
     return -loss if targeted else loss
 
 
-def _ratio(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
+def ratio(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
     """Croce and Hein's difference of logits ratio. With too few classes for its divisor, it is the margin."""
     if scores.shape[1] < LEAST_FOR_RATIO:
         return margin(scores, labels, aims, targeted)
@@ -84,7 +89,7 @@ def _ratio(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool
     return tf.math.divide_no_nan(margin(scores, labels, aims, False), top[:, 0] - floor)
 
 
-def _soft_margin(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
+def soft_margin(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted: bool) -> tf.Tensor:
     """Cross-entropy's pull on all near rivals at once, at any scale of the scores and without its saturation."""
     classes = aims if targeted else labels
     unit = tf.stop_gradient(tf.math.reduce_std(scores, axis=1, keepdims=True)) / 4
@@ -94,26 +99,46 @@ def _soft_margin(scores: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor, targeted
     return -ahead if targeted else ahead
 
 
-_OF_SCORES = {"ce": _cross_entropy, "margin": margin, "dlr": _ratio, "soft": _soft_margin}
 Objective = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
-def objective(model: Model, loss: str, targeted: bool) -> Objective:
+def objective(model: Model, loss: str, settings: AttackSettings) -> Objective:
     """From images, labels and aims to the [N] values to climb, and the scores."""
+    of_scores = soft_margin if loss == "soft" else LOSSES[loss]
+    if of_scores is training_loss:
+        return training_loss(model, settings)
 
-    def of_scores(images: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def values(images: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         scores = tf.ensure_shape(model.scores(images), [None, len(model.classes)])
-        return _OF_SCORES[loss](scores, labels, aims, targeted), scores
+        return of_scores(scores, labels, aims, settings.targeted), scores
 
-    if loss != "own":
-        return of_scores
-    classifier = model.ours("--loss=own")
-    recipe = RECIPES.get(model.run["flags"].get("recipe", "")) if model.run else None
+    return values
 
-    def own(images: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = classifier.outputs(images)
-        values = classifier.head.loss(outputs, aims if targeted else labels, recipe.label_smoothing if recipe else 0.0)
-        scores = classifier(images) if classifier.blueprint.mirrors else classifier.head.scores(outputs)
-        return -values if targeted else values, scores
 
-    return own
+def training_loss(model: Model, settings: AttackSettings) -> Objective:
+    """That of a user's method, or else the head's."""
+    classifier, flags, method = (
+        model.require_classifier("--loss=own"),
+        model.run["flags"] if model.run else {},
+        Method(),
+    )
+    smoothing = RECIPES[flags["recipe"]].label_smoothing if "recipe" in flags else 0.0
+    if name := flags.get("method"):
+        if not (plug_in := find_plug_in(settings.plugin, short_name(name))):
+            raise UserError(
+                f"--loss=own needs {name}, and opening a run executes no code. If you trust that file, name it again "
+                "with --plugin=FILE.py."
+            )
+        if (method := method_for(plug_in)).initial_state(1, len(model.classes)):
+            raise UserError(f"{name} keeps state for each training image, so it has no loss on test images.")
+
+    def values(images: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        outputs, head, wanted = classifier.outputs(images), classifier.head, aims if settings.targeted else labels
+        scores, one_hot = head.scores(outputs), tf.one_hot(wanted, len(model.classes))
+        plain, done = head.loss(outputs, wanted, smoothing), tf.ones([], tf.float64)
+        losses, _ = losses_and_state(
+            method, Batch(wanted, one_hot, head.rough_scale * scores, plain, 0 * wanted, done, {})
+        )
+        return -losses if settings.targeted else losses, classifier(images) if classifier.blueprint.mirrors else scores
+
+    return values

@@ -1,4 +1,4 @@
-"""The table of attacks on single images, and `auto`, which takes the worst case over several."""
+"""Attacks on single images, and `auto`, which takes the worst case over several."""
 
 import dataclasses
 from collections import Counter
@@ -6,16 +6,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.probes.attacks.climbing import Climb, Climber
-from tfnoise.probes.attacks.goals import LEAST_FOR_RATIO, Found, Victims
-from tfnoise.probes.attacks.norms import NORMS
+from tfnoise.probes.attacks.goals import LEAST_FOR_RATIO, AttackBatch, Found
 from tfnoise.probes.attacks.replay import Replay
 from tfnoise.probes.attacks.square import Searcher
+from tfnoise.settings.choices import ATTACKS
 from tfnoise.settings.probes import AttackSettings
 from tfnoise.storage.journal import Journal
 
-_LOSSES = {"fgsm": "ce", "bim": "ce", "pgd": "margin", "apgd": "margin"}
 _MOST_RIVALS = 9
 _CHECKING_QUERIES, _FULL_QUERIES = 200, 5000
 _NEAR, _VERY_NEAR = 0.5, 0.75  # to breaking: the share of an image's clean margin that attacks have closed
@@ -28,53 +27,56 @@ class Attacker:
     def __init__(self, model: Model, settings: AttackSettings, journal: Journal | None = None) -> None:
         self.settings, self.random = settings, np.random.default_rng(settings.seed)
         self.replay = Replay(journal or Journal(), self.random)
-        self.climber = Climber(model, NORMS[settings.norm], settings.targeted, self.replay)
+        self.climber = Climber(model, settings, self.replay)
         self.searcher = Searcher(model, settings.norm, settings.targeted, self.replay)
         self.breaks: Counter[str] = Counter()
         self.signs: set[str] = set()  # that the gradients mislead
 
-    def __call__(self, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
-        """`scores` are the model's for the victims as they are."""
-        return METHODS[self.settings.attack](self, victims, scores, epsilon)
+    def __call__(self, attacked: AttackBatch, scores: np.ndarray, epsilon: float) -> Found:
+        """`scores` are the model's for the images as they are."""
+        return ATTACKS[self.settings.attack](self, attacked, scores, epsilon)
 
 
-Method = Callable[[Attacker, Victims, np.ndarray, float], Found]
+Attack = Callable[[Attacker, AttackBatch, np.ndarray, float], Found]
 
 
 def loss_of(settings: AttackSettings, classes: int) -> str | None:
     """The one that is really climbed. `auto`, `square` and `gap` have no single loss to choose."""
-    loss = settings.loss or _LOSSES.get(settings.attack)
+    loss = settings.loss or ATTACKS.flags(settings.attack).get("loss")
     return "margin" if loss == "dlr" and classes < LEAST_FOR_RATIO else loss
 
 
-def _climbing(steps: int, reach: float, **options: bool) -> Method:
+def _climbing(reach: float, **options: bool) -> Attack:
     """`reach` is the length in ε of all the steps together, or of the first where they adapt."""
 
-    def method(attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
+    def method(attacker: Attacker, attacked: AttackBatch, scores: np.ndarray, epsilon: float) -> Found:
         settings = attacker.settings
-        count = settings.steps or steps
+        own = ATTACKS.flags(settings.attack)
+        count = settings.steps or own.get("steps", 1)
         size = settings.step_size or (reach if options.get("adapts") else reach / count)
         return attacker.climber.climb(
-            victims, epsilon, Climb(settings.loss or _LOSSES[settings.attack], count, size, **options), attacker.random
+            attacked, epsilon, Climb(settings.loss or own["loss"], count, size, **options), attacker.random
         )
 
     return method
 
 
-def _square(attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> Found:
-    return attacker.searcher.search(victims, epsilon, attacker.settings.steps or _FULL_QUERIES, attacker.random)
+def square(attacker: Attacker, attacked: AttackBatch, scores: np.ndarray, epsilon: float) -> Found:
+    return attacker.searcher.search(
+        attacked, epsilon, attacker.settings.steps or ATTACKS.flags("square")["steps"], attacker.random
+    )
 
 
 class _Cascade:
-    """The best that any stage has found for each victim. Every loss here ignores the scale of the scores."""
+    """The best that any stage has found for each image. Every loss here ignores the scale of the scores."""
 
-    def __init__(self, attacker: Attacker, victims: Victims, scores: np.ndarray, epsilon: float) -> None:
-        self._attacker, self._victims, self._epsilon = attacker, victims, epsilon
-        count = len(victims.labels)
-        self.found = Found(victims.images.copy(), np.full(count, -np.inf, np.float32), *np.zeros((2, count), bool))
-        others = np.where(np.arange(scores.shape[1]) == victims.labels[:, None], -np.inf, scores)
+    def __init__(self, attacker: Attacker, attacked: AttackBatch, scores: np.ndarray, epsilon: float) -> None:
+        self._attacker, self._attacked, self._epsilon = attacker, attacked, epsilon
+        count = len(attacked.labels)
+        self.found = Found(attacked.images.copy(), np.full(count, -np.inf, np.float32), *np.zeros((2, count), bool))
+        others = np.where(np.arange(scores.shape[1]) == attacked.labels[:, None], -np.inf, scores)
         self._rivals = np.argsort(-others, axis=1)[:, : min(_MOST_RIVALS, scores.shape[1] - 1)]
-        wanted = victims.aims if attacker.settings.targeted else self._rivals[:, 0]
+        wanted = attacked.aims if attacker.settings.targeted else self._rivals[:, 0]
         self._clean_leads = scores[np.arange(count), wanted] - scores.max(axis=1)
 
     def run(self) -> Found:
@@ -100,26 +102,26 @@ class _Cascade:
         """Small steps should break whatever one large step does. A sample shows whether they do."""
         if len(rows := np.flatnonzero(self.found.is_broken)[:_CHECKED_IMAGES]):
             climb, attacker = Climb("margin", 20, 0.125), self._attacker
-            found = attacker.climber.climb(self._victims.rows(rows), self._epsilon, climb, attacker.random)
+            found = attacker.climber.climb(self._attacked.rows(rows), self._epsilon, climb, attacker.random)
             if np.mean(~found.is_broken) > _SUSPICIOUS_SHARE:
                 attacker.signs.add("one step breaks images that many small steps do not")
 
     def _rank_rivals(self) -> np.ndarray:
         """Tries each likely class briefly, and returns [N, rivals], the most promising first."""
         if self._attacker.settings.targeted:
-            return self._victims.aims[:, None]
+            return self._attacked.aims[:, None]
         leads = [self._climb("each class", Climb("margin", 8, 1.0, adapts=True), aims) for aims in self._rivals.T]
         return np.take_along_axis(self._rivals, np.argsort(-np.column_stack(leads), axis=1, kind="stable"), axis=1)
 
     def _climb(self, stage: str, climb: Climb, aims: np.ndarray | None = None, closed: float = 0.0) -> np.ndarray:
-        """For victims whose margin is `closed` that far. Returns each one's lead under this climb alone."""
+        """For images whose margin is `closed` that far. Returns each one's lead under this climb alone."""
         is_open = ~self.found.is_broken
         if closed:
             is_open &= self.found.leads > (1 - closed) * self._clean_leads
         leads = np.full(len(is_open), -np.inf)
         if is_open.any():
-            victims = self._victims if aims is None else self._victims._replace(aims=aims)
-            found = self._attacker.climber.climb(victims.rows(is_open), self._epsilon, climb, self._attacker.random)
+            attacked = self._attacked if aims is None else self._attacked._replace(aims=aims)
+            found = self._attacker.climber.climb(attacked.rows(is_open), self._epsilon, climb, self._attacker.random)
             leads[is_open] = found.leads
             self._keep(stage, is_open, found)
         return leads
@@ -130,7 +132,7 @@ class _Cascade:
             return False
         before = self.found.leads[is_open]
         found = self._attacker.searcher.search(
-            self._victims.rows(is_open), self._epsilon, queries, self._attacker.random
+            self._attacked.rows(is_open), self._epsilon, queries, self._attacker.random
         )
         self._keep("square", is_open, found)
         return bool(found.is_broken.any() or np.mean(found.leads > before + 0.01 * np.abs(before)) > _SUSPICIOUS_SHARE)
@@ -144,11 +146,10 @@ class _Cascade:
         self._attacker.breaks[stage] += int(found.is_broken.sum())
 
 
-METHODS: dict[str, Method] = {
-    "auto": lambda *arguments: _Cascade(*arguments).run(),
-    "fgsm": _climbing(1, 1.0, keeps_last=True),
-    "bim": _climbing(5, 1.0, keeps_last=True),
-    "pgd": _climbing(20, 2.5, starts_at_random=True),
-    "apgd": _climbing(100, 2.0, starts_at_random=True, adapts=True),
-    "square": _square,
-}
+def auto(attacker: Attacker, attacked: AttackBatch, scores: np.ndarray, epsilon: float) -> Found:
+    return _Cascade(attacker, attacked, scores, epsilon).run()
+
+
+fgsm = bim = _climbing(1.0, keeps_last=True)
+pgd = _climbing(2.5, starts_at_random=True)
+apgd = _climbing(2.0, starts_at_random=True, adapts=True)

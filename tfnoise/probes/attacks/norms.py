@@ -51,4 +51,4 @@ def length(values: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(tf.reduce_sum(tf.square(values), _AXES, keepdims=True))
 
 
-NORMS: dict[str, Norm] = {"linf": Linf(), "l2": L2()}
+LINF, EUCLIDEAN = Linf(), L2()

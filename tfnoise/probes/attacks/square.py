@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tfnoise.models.convolution import fixed_weights
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.models.scoring import batch_size_for
-from tfnoise.probes.attacks.goals import Found, Victims, lead
-from tfnoise.probes.attacks.norms import NORMS
+from tfnoise.probes.attacks.goals import AttackBatch, Found, lead
 from tfnoise.probes.attacks.replay import Replay
 from tfnoise.runtime.backend import tf
+from tfnoise.settings.choices import NORMS
 
 _FIRST_AREA = 0.8
 _HALVINGS = np.array([10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000]) / 10_000  # of the area, by share of the queries
@@ -38,15 +38,15 @@ class Searcher:
             compiled = tf.function(attempt, autograph=False)
             self._attempt = compiled.get_concrete_function(images, classes, classes, images, tf.TensorSpec([]))
 
-    def search(self, victims: Victims, epsilon: float, queries: int, random: np.random.Generator) -> Found:
-        firsts = range(0, len(victims.labels), self._batch_size)
-        batches = (victims.rows(slice(first, first + self._batch_size)) for first in firsts)
+    def search(self, attacked: AttackBatch, epsilon: float, queries: int, random: np.random.Generator) -> Found:
+        firsts = range(0, len(attacked.labels), self._batch_size)
+        batches = (attacked.rows(slice(first, first + self._batch_size)) for first in firsts)
         work = (functools.partial(self._search_batch, batch, epsilon, queries, random) for batch in batches)
         return Found.joined(list(map(self._replay, work)))
 
-    def _search_batch(self, victims: Victims, epsilon: float, queries: int, random: np.random.Generator) -> Found:
-        count, height, width, _ = victims.images.shape
-        found = Found(victims.images.copy(), np.full(count, -np.inf, np.float32), *np.zeros((2, count), bool))
+    def _search_batch(self, attacked: AttackBatch, epsilon: float, queries: int, random: np.random.Generator) -> Found:
+        count, height, width, _ = attacked.images.shape
+        found = Found(attacked.images.copy(), np.full(count, -np.inf, np.float32), *np.zeros((2, count), bool))
         changes = np.repeat(_signs(random, count, 1, width, 3), height, axis=1)  # stripes, to which networks are prone
         changes *= np.float32(1 if self._is_linf else changes[0].size ** -0.5)
         for query in range(queries):
@@ -55,7 +55,7 @@ class Searcher:
             area = _FIRST_AREA / 2 ** np.searchsorted(_HALVINGS, query / queries) * height * width
             side = int(np.clip(round(area**0.5), 1, min(height, width) - 1))
             tried = self._propose(changes[rows], side, random) if query else changes
-            inputs = *victims.rows(rows), tried, np.float32(epsilon)
+            inputs = *attacked.rows(rows), tried, np.float32(epsilon)
             images, leads, is_broken = (part.numpy() for part in self._attempt(*map(tf.constant, inputs)))
             found.is_informed[rows] |= (leads != found.leads[rows]) & (query > 0)
             is_better = is_broken | (leads > found.leads[rows])

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tfnoise.checks.estimation import Estimate, estimate_noise
 from tfnoise.data.dataset import Examples
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.reading import label_words
 from tfnoise.data.selection import Selection, select
-from tfnoise.labels.estimation import Estimate, estimate_noise
 from tfnoise.probes.audit.judges import opinions
 from tfnoise.probes.audit.review import write_review
 from tfnoise.reporting.intervals import wilson

@@ -7,31 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.checks.confidence import Consensus, consensus_of
+from tfnoise.checks.ridge import fit_ridge
+from tfnoise.data.dataset import Dataset
 from tfnoise.data.mirroring import flips
 from tfnoise.data.overlap import seen_by
 from tfnoise.data.selection import Selection, first_copies
-from tfnoise.labels.confidence import Consensus, consensus_of
 from tfnoise.labels.draws import uniform_by_key
-from tfnoise.labels.ridge import fit_ridge
-from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.models.loading import Model, load_model
-from tfnoise.models.scoring import FixedScorer
+from tfnoise.models.classifier import Blueprint, Classifier, transferred
+from tfnoise.models.features import Features
+from tfnoise.models.loading import load_backbone, load_model
+from tfnoise.models.model import Model
 from tfnoise.runtime.errors import UserError
-from tfnoise.runtime.progress import bar, say
+from tfnoise.runtime.progress import say
 from tfnoise.settings.base import IMAGENET_WEIGHTS
+from tfnoise.settings.choices import RECIPES
 from tfnoise.settings.probes import AuditSettings, ModelSettings
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage.journal import Arrays, Journal
-from tfnoise.training.course import Course
 from tfnoise.training.devices import choose_devices
-from tfnoise.training.recipes import RECIPES
-from tfnoise.training.transfer import transferred, with_backbone
+from tfnoise.training.trainer import Trainer
 
 _FEW_IMAGES = 10_000
 _MOST_FEATURES = 200_000_000  # images × width, held several times in float64
 _FOLDS = 3
-_BATCHES_PER_PART = 16  # of features that are saved together
 _LEAST_COMMON, _MOST_COMMON = 200, 1500  # test images that every judge scores
 _RECIPE = dataclasses.replace(RECIPES["fast"], name="audit", epochs=5.5, shrunk_share=0.6)
 
@@ -44,8 +43,9 @@ class Opinions(NamedTuple):
 
 def opinions(selection: Selection, settings: AuditSettings, journal: Journal) -> Opinions:
     name = settings.model_dir
-    model = None if name is None or name.lower() == "none" else load_model(settings.recast(ModelSettings))
-    if model and model.ours("The audit") and model.run and _has_seen(model.path, selection.dataset, settings):
+    rule, is_named = selection.dataset.rule, name and name.lower() != "none"
+    model = load_backbone(settings.recast(ModelSettings), rule.height, rule.width, "The audit") if is_named else None
+    if model and model.run and _has_seen(model.path, selection.dataset, settings):
         name = model = None
     if name is None and len(selection.train) + len(selection.test) <= _FEW_IMAGES:
         name, model = IMAGENET_WEIGHTS, _imagenet_weights(selection.dataset)
@@ -81,24 +81,13 @@ def _has_seen(run: Path, dataset: Dataset, settings: AuditSettings) -> bool:
 
 
 def _from_features(model: Model, selection: Selection, journal: Journal) -> np.ndarray:
-    source = model.ours("The audit")
+    source = model.require_classifier("The audit")
     dataset, train, examples = selection.dataset, selection.train, selection.train + selection.test
     if len(examples) * source.backbone.width > _MOST_FEATURES:
         most = _MOST_FEATURES // source.backbone.width
         raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
-    classifier = with_backbone(Classifier(transferred(source.blueprint, dataset)), source)
-    scorer = FixedScorer(classifier.features, dataset.rule, classifier.blueprint.seen)
-
-    def features_of(part: Examples) -> Arrays:
-        return {"features": np.concatenate(list(scorer.batches(part)))}
-
-    parts, size = [], _BATCHES_PER_PART * scorer.batch_size
-    with bar("Computing features", len(examples)) as progress:
-        for start in range(0, len(examples), size):
-            work = functools.partial(features_of, examples[start : start + size])
-            parts.append(journal.once(f"features-{model.stamp}-{start}", work)["features"])
-            progress.update(start + len(parts[-1]) - progress.n)
-    features = np.concatenate(parts)
+    classifier = Classifier(transferred(source.blueprint, dataset)).take_backbone(source)
+    features = Features(classifier, journal.within(model.stamp))(examples)
     # A copy of a picture would vouch for its label, so only the first is fitted, and the others share its scores.
     fitted, firsts = np.unique(first_copies(dataset, train, mirrored=False), return_inverse=True)
     ridge = fit_ridge(features[fitted], train.labels[fitted], len(dataset.classes))
@@ -113,21 +102,19 @@ def _from_folds(selection: Selection, settings: AuditSettings, journal: Journal)
         raise UserError(f"Dataset {dataset.name} has too few different training images to audit.")
     training = TrainSettings(seed=settings.seed, robust=True, flip=flips(settings.flip, dataset))
     blueprint = Blueprint("fast", tuple(dataset.classes), dataset.rule, mirrors=bool(training.flip))
-    course = Course(
+    trainer = Trainer(
         training, dataclasses.replace(selection, train=train[folds != 0]), choose_devices(), blueprint, _RECIPE
     )
-    course.start()
+    trainer.build()
     scores = np.zeros((len(train) + len(test), len(dataset.classes)), np.float32)
     everything, folds = train + test, np.concatenate([folds, np.arange(len(test)) % _FOLDS])
     common, opinions_of_common = test.sample(_MOST_COMMON, settings.seed), []
 
     def judged(fold: int) -> Arrays:
-        steps = journal.steps(f"fold{fold}.state", course.plan.steps, list(course.stepper.state().values()))
+        steps = journal.steps(f"fold{fold}.state", trainer.plan.steps, list(trainer.stepper.state().values()))
         wanted = {"own": everything[folds == fold], "common": common[: len(common) * (len(common) >= _LEAST_COMMON)]}
-        with course.fitted(
-            train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {_FOLDS}", steps
-        ) as scorer:
-            return {name: scorer.scores(examples) for name, examples in wanted.items() if len(examples)}
+        with trainer.fitted(train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {_FOLDS}", steps):
+            return {name: trainer.scores(examples) for name, examples in wanted.items() if len(examples)}
 
     for fold in range(_FOLDS):
         found = journal.once(f"fold{fold}", functools.partial(judged, fold))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from tfnoise.checks.estimation import Estimate
 from tfnoise.data.dataset import Examples
 from tfnoise.data.images import ResizeRule
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.reading import label_words
-from tfnoise.labels.estimation import Estimate
 from tfnoise.labels.hierarchies import readable
 from tfnoise.reporting import figures
 from tfnoise.reporting.pages import image_address, write_page

@@ -1,5 +1,6 @@
 """From settings to distances by layer and class geometry: the work of `tfnoise.cca`."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,8 @@ from tfnoise.labels.noise_models import read_array
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.heads import TensorHead
-from tfnoise.models.loading import Model, as_model, load_model
+from tfnoise.models.loading import load_model
+from tfnoise.models.model import Model
 from tfnoise.models.scoring import batch_size_for, one_ahead, pixel_batches
 from tfnoise.models.subjects import dataset_for, match_classes
 from tfnoise.probes.outputs import probe_folder, record
@@ -28,7 +30,7 @@ from tfnoise.runtime.errors import UserError, choose, listed
 from tfnoise.runtime.progress import bar, say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.probes import ModelSettings, SimilaritySettings
-from tfnoise.training.evaluation import measure_statistics
+from tfnoise.training.evaluation import recalibrate_batch_norm
 
 SOFTMAX, FEATURES = "softmax", "features"
 _IMAGES, _FITTING_IMAGES, _ROWS_AT_ONCE = 3600, 32, 4096
@@ -92,6 +94,8 @@ def _compare_models(
     models: list[Model], names: list[str], settings: SimilaritySettings
 ) -> tuple[list[dict[str, Any]], int, dict[str, Geometry]]:
     layouts = {}
+    for model in (model for model in models if model.run and settings.layers not in (None, SOFTMAX)):
+        model.require_classifier("--layers")
     for number, model in enumerate(models):
         hierarchy = named_hierarchy(settings.hierarchy) if settings.hierarchy else built_in_wordnet(model.classes)
         if hierarchy and (model.classifier or len(models) == 1):
@@ -178,11 +182,14 @@ def _reader(model: Model) -> Callable[[np.ndarray], Layers]:
 def _untrained(reference: Classifier, examples: Examples, seed: int) -> Model:
     """The reference's network with random weights. Its batch norms are fitted, or its outputs could saturate."""
     codebook = reference.head.codebook.numpy() if isinstance(reference.head, TensorHead) else None
-    classifier = Classifier(reference.blueprint, codebook, seed + 2**31)  # a seed with which no run can have begun
+    custom = reference.blueprint.custom and reference.blueprint.custom.untrained()
+    classifier = Classifier(
+        dataclasses.replace(reference.blueprint, custom=custom), codebook, seed + 2**31
+    )  # a seed with which no run can have begun
     pixels = examples.pixels(reference.blueprint.rule)
     classifier.adapt(pixels)
-    measure_statistics(classifier, [tf.constant(pixels)])
-    return as_model(classifier)
+    recalibrate_batch_norm(classifier, [tf.constant(pixels)])
+    return Model.of(classifier)
 
 
 def _matched(ours: list[str], theirs: list[str], wanted: str | None) -> list[tuple[str, str]]:

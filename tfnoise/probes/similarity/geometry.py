@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from tfnoise.labels.hierarchies import Hierarchy
 from tfnoise.labels.noise import default_cluster_count, ward_clusters
 from tfnoise.models.heads import OneHotHead
-from tfnoise.models.loading import Model
+from tfnoise.models.model import Model
 from tfnoise.reporting import probe_figures
 
 
@@ -38,7 +38,7 @@ class ClassLayout:
 
     def __init__(self, model: Model, hierarchy: Hierarchy) -> None:
         self._model, self._hops = model, hierarchy.distances(model.classes)
-        classifier = model.ours("Class geometry")
+        classifier = model.require_classifier("Class geometry")
         self.needs_images = not isinstance(classifier.head, OneHotHead)
         self._sums = np.zeros((len(model.classes), classifier.backbone.width))
         self._counts = np.zeros(len(model.classes))

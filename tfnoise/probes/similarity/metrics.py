@@ -1,9 +1,10 @@
 """Distances between two representations, from their covariances alone. Rows are samples and columns neurons."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
+
+from tfnoise.settings.choices import METRICS
 
 _NO_VARIANCE = 1e-11  # of the largest: below it lies float32's rounding
 _KEPT_VARIANCE = 0.99  # SVCCA's
@@ -84,22 +85,19 @@ def _canonical(overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(squares[-pairs:].clip(0)), axes[:, -pairs:]
 
 
-def _pwcca(reference: Moments, other: Moments, covariance: np.ndarray) -> float:
+def pwcca(reference: Moments, other: Moments, covariance: np.ndarray) -> float:
     """Morcos et al. 2018: Σ α_i ρ_i, where α_i ∝ Σ_j |h_i · z_j| over the reference's variates h and neurons z."""
     correlations, axes = _canonical(reference.whitening.T @ covariance @ other.whitening)
     weights = np.abs(reference.covariance @ (reference.whitening @ axes)).sum(axis=0)
     return weights @ correlations / weights.sum()
 
 
-def _svcca(reference: Moments, other: Moments, covariance: np.ndarray) -> float:
+def svcca(reference: Moments, other: Moments, covariance: np.ndarray) -> float:
     """Raghu et al. 2017: the mean canonical correlation of the principal axes."""
     return _canonical(reference.principal_whitening.T @ covariance @ other.principal_whitening)[0].mean()
 
 
-def _cka(reference: Moments, other: Moments, covariance: np.ndarray) -> float:
+def cka(reference: Moments, other: Moments, covariance: np.ndarray) -> float:
     """Kornblith et al. 2019, with the linear kernel."""
     norms = [np.linalg.norm(matrix) for matrix in (covariance, reference.covariance, other.covariance)]
     return float(norms[0] ** 2 / (norms[1] * norms[2]))
-
-
-METRICS: dict[str, Callable[[Moments, Moments, np.ndarray], float]] = {"pwcca": _pwcca, "svcca": _svcca, "cka": _cka}

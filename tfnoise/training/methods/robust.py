@@ -3,6 +3,7 @@
 import math
 
 from tfnoise.runtime.backend import tf
+from tfnoise.training.methods.method import Batch, Method
 
 _START, _FULL = 0.03, 0.15  # shares of the run; before them the network has no opinion
 _SURE_SHARE = 4  # one in this many
@@ -10,8 +11,10 @@ _FULL_AT_NOISE = 0.1
 _TRUSTED_OVER_CHANCE = 6  # among many classes, a right label is often far behind the likeliest, yet well above chance
 
 
-def strength(done: float) -> float:
-    return min(1.0, max(0.0, (done - _START) / (_FULL - _START)))
+class Robust(Method):
+    def loss(self, batch: Batch) -> tf.Tensor:
+        strength = tf.cast(tf.clip_by_value((batch.progress - _START) / (_FULL - _START), 0, 1), tf.float32)
+        return batch.plain_loss * label_weights(batch.logits, batch.labels, strength)
 
 
 def label_weights(logits: tf.Tensor, labels: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.labels.confidence import Consensus, softmax
+from tfnoise.checks.confidence import Consensus, softmax
 
 LEAST_IMAGES = 3  # of a class, to judge it
 _FLAGGED_ABOVE = 0.5

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.labels.confidence import fit_scale
+from tfnoise.checks.confidence import fit_scale
 
 _PENALTIES = np.logspace(-2, 2.5, 10)  # relative to the features' total variance
 

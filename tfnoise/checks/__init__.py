@@ -1,0 +1,1 @@
+"""From arrays of scores or features to judgements of labels."""

@@ -1,0 +1,56 @@
+"""Every name that a setting can choose. A new network, recipe, noise, method, attack or metric is one row here."""
+
+from tfnoise.settings.registry import Registry, Row
+
+_BACKBONES, _RECIPES = "tfnoise.models.backbones", "tfnoise.training.recipes"
+_NOISES, _METHODS = "tfnoise.labels.noise_models", "tfnoise.training.methods"
+_ATTACKS, _METRICS = "tfnoise.probes.attacks", "tfnoise.probes.similarity.metrics"
+_CLUSTERED = Row(f"{_NOISES}:clustered", dict.fromkeys(["noise_rate", "clusters", "hierarchy"]))
+
+NETWORKS = Registry(
+    {
+        "fast": f"{_BACKBONES}.fast:FAST",
+        "vgg19": f"{_BACKBONES}.vgg:VGG19",
+        "resnet20": f"{_BACKBONES}.resnet:RESNET20",
+        "resnet110": f"{_BACKBONES}.resnet:RESNET110",
+        "resnet50": f"{_BACKBONES}.resnet:RESNET50",
+        "densenet121": f"{_BACKBONES}.densenet:DENSENET121",
+        "vgg19_imagenet": f"{_BACKBONES}.vgg:VGG19_IMAGENET",
+    },
+    takes_plug_ins=True,
+)
+RECIPES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in ("fast", "accurate", "cifar", "imagenet")})
+MODES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in ("features", "full", "scratch")})
+METHODS = Registry({"plain": f"{_METHODS}.method:Method", "robust": f"{_METHODS}.robust:Robust"}, takes_plug_ins=True)
+NOISES = Registry(
+    {
+        "uniform": Row(f"{_NOISES}:uniform", {"noise_rate": None}),
+        "wordnet": _CLUSTERED,
+        "hierarchy": _CLUSTERED,
+        "pair": Row(f"{_NOISES}:pair", dict.fromkeys(["noise_rate", "hierarchy"])),
+        "matrix": Row(f"{_NOISES}:given", {"matrix": None}),
+    },
+    takes_plug_ins=True,
+    plug_in_flags=["noise_rate"],
+)
+ATTACKS = Registry(
+    {
+        "auto": f"{_ATTACKS}.methods:auto",
+        "fgsm": Row(f"{_ATTACKS}.methods:fgsm", {"loss": "ce"}),
+        "bim": Row(f"{_ATTACKS}.methods:bim", {"loss": "ce", "steps": 5, "step_size": None}),
+        "pgd": Row(f"{_ATTACKS}.methods:pgd", {"loss": "margin", "steps": 20, "step_size": None}),
+        "apgd": Row(f"{_ATTACKS}.methods:apgd", {"loss": "margin", "steps": 100}),
+        "square": Row(f"{_ATTACKS}.methods:square", {"steps": 5000}),
+        "gap": Row(f"{_ATTACKS}.generator:train_perturbation", {"steps": 1000, "perturbation": None}),
+    }
+)
+NORMS = Registry({"linf": f"{_ATTACKS}.norms:LINF", "l2": f"{_ATTACKS}.norms:EUCLIDEAN"})
+LOSSES = Registry(
+    {
+        "own": f"{_ATTACKS}.goals:training_loss",
+        "ce": f"{_ATTACKS}.goals:cross_entropy",
+        "margin": f"{_ATTACKS}.goals:margin",
+        "dlr": f"{_ATTACKS}.goals:ratio",
+    }
+)
+METRICS = Registry({name: f"{_METRICS}:{name}" for name in ("pwcca", "svcca", "cka")})

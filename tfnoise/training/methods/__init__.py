@@ -1,0 +1,1 @@
+"""Methods: how labels become a loss."""

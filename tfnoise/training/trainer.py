@@ -1,0 +1,188 @@
+"""One classifier, with all that it needs to be trained on a selection of examples."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tfnoise.checks.confidence import fit_scale
+from tfnoise.checks.ridge import fit_ridge
+from tfnoise.data.codebooks import open_codebook
+from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.data.mirroring import flips
+from tfnoise.data.overlap import Seen
+from tfnoise.data.pipeline import Batches, FeatureBatches
+from tfnoise.data.selection import Selection
+from tfnoise.models.backbones.custom import Custom
+from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.models.features import Features
+from tfnoise.models.heads import OneHotHead, TensorHead
+from tfnoise.models.scoring import Scorer
+from tfnoise.runtime.backend import tf
+from tfnoise.runtime.progress import bar
+from tfnoise.settings.plug_ins import PlugIn, short_name
+from tfnoise.settings.training import RunSettings, TrainSettings
+from tfnoise.training.devices import Devices
+from tfnoise.training.evaluation import recalibrate_batch_norm
+from tfnoise.training.recipes import Plan, Recipe, make_plan, recipe_for
+from tfnoise.training.step import Stepper
+from tfnoise.training.warm_up import warm_up_decoder
+
+_ADAPTING_PIXELS = 1000 * 32 * 32
+_MOST_FOR_RIDGE = 20_000
+_FEATURES_AT_ONCE = 256
+_RECALIBRATING_IMAGES = 2048
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a run takes over from another model."""
+
+    source: Classifier | None = None  # whose backbone it starts from; with none, from random weights
+    is_frozen: bool = False
+    fingerprint: str | None = None  # of the model that was named
+    seen: Seen = field(default_factory=Seen)  # the pictures that the backbone has trained on
+    left_out: int | None = 0  # test images among those, if that is known
+
+
+def design_for(model: str, recipe_name: str | None, dataset: Dataset) -> tuple[Blueprint, Recipe]:
+    custom = Custom.of(model, dataset.rule.height, dataset.rule.width) if isinstance(model, PlugIn) else None
+    blueprint = Blueprint(short_name(model), tuple(dataset.classes), dataset.rule, custom=custom)
+    recipe = recipe_for(blueprint.network, recipe_name)
+    return dataclasses.replace(blueprint, wide=recipe.widens and blueprint.network.build_wide is not None), recipe
+
+
+class Trainer:
+    """Making one is cheap; `build` makes the classifier."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        selection: Selection,
+        devices: Devices,
+        blueprint: Blueprint,
+        recipe: Recipe,
+        start: Start | None = None,
+    ) -> None:
+        if blueprint.custom and not settings.precision:  # stock layers compute in their own type
+            devices = dataclasses.replace(devices, precision="float32")
+        self.settings, self.selection, self.devices, self.blueprint = settings, selection, devices, blueprint
+        self.start = start or Start()
+        self.derived: list[str] = []  # the settings that the user left to their defaults
+        self.codebook = None if settings.target == "Category" else open_codebook(selection, settings)
+        pixels = 1 if self.start.is_frozen else math.prod(blueprint.seen)
+        self.plan = make_plan(settings, recipe, blueprint.network, len(selection.train), pixels, devices.replicas)
+
+    @classmethod
+    def of(cls, settings: TrainSettings, selection: Selection, devices: Devices) -> "Trainer":
+        """From random weights."""
+        blueprint, recipe = design_for(settings.model, settings.recipe, selection.dataset)
+        flip = True if recipe.is_published and settings.flip is None else flips(settings.flip, selection.dataset)
+        blueprint = dataclasses.replace(blueprint, mirrors=recipe.mirrors and flip)
+        return cls(dataclasses.replace(settings, flip=flip), selection, devices, blueprint, recipe)
+
+    def resolved(self) -> dict[str, Any]:
+        """The value of each setting whose default depends on the recipe or the data."""
+        plan = self.plan
+        rate = self.settings.learning_rate if plan.recipe.searches_rate else plan.peak_rate
+        found = {"recipe": plan.recipe.name, "network_size": min(self.blueprint.seen), "learning_rate": rate}
+        found |= {"epochs": plan.epochs, "batch_size": plan.batch_size}
+        return {name: value for name, value in found.items() if name in vars(self.settings)}
+
+    def seen(self) -> Seen:
+        """The pictures that the finished classifier will have learnt from."""
+        return Seen.of(self.selection.dataset, self.selection.train, not self.start.is_frozen) + self.start.seen
+
+    def build(self) -> None:
+        with self.devices.strategy.scope():
+            self.classifier = classifier = Classifier(self.blueprint, self.codebook, self.settings.seed)
+        if self.start.source:
+            classifier.take_backbone(self.start.source)
+        if self.start.is_frozen:
+            classifier.backbone.trainable = False
+        self._features, self._scorer = (
+            Features(classifier),
+            Scorer(classifier, self.blueprint.rule, self.blueprint.seen),
+        )
+        self._head = tf.function(
+            classifier.feature_scores, [tf.TensorSpec([None, classifier.backbone.width])], autograph=False
+        )
+        self.stepper = Stepper(
+            classifier, self.plan, self.devices, self.settings.seed, len(self.selection.dataset.train)
+        )
+
+    def initialise(self, examples: Examples) -> None:
+        """Sets the weights for the first step of training on these examples."""
+        head, seed = self.classifier.head, self.settings.seed
+        if not self.start.source:
+            self.classifier.adapt(
+                examples.sample(max(64, _ADAPTING_PIXELS // math.prod(self.blueprint.seen)), seed).pixels()
+            )
+        if isinstance(head, TensorHead) and self.plan.recipe.warms_decoder:
+            warm_up_decoder(head, seed)
+        if isinstance(head, OneHotHead) and self.start.source:  # a random head would first undo good features
+            sample = examples.sample(_MOST_FOR_RIDGE, seed)
+            ridge = fit_ridge(self._features(sample), sample.labels, len(self.blueprint.classes))
+            head.dense.set_weights([ridge.kernel, ridge.bias])
+        if self.devices.workers > 1:  # machines round differently, and all must start from the chief's weights
+            for weight in self.classifier.weights:
+                weight.assign(
+                    self.devices.sum_over_workers(weight.numpy() * self.devices.is_chief).astype(weight.dtype)
+                )
+
+    def batches(self, examples: Examples) -> Batches:
+        settings = self.settings
+        batches = Batches(
+            examples, self.plan.batch_size, self.plan.recipe.augmentation, bool(settings.flip), settings.seed
+        )
+        if not self.start.is_frozen:
+            return batches
+        self._features(examples)  # in large batches, and not in the pipeline's thread
+        return FeatureBatches(**vars(batches), features=self._features)
+
+    def scores(self, examples: Examples) -> np.ndarray:
+        if not self.start.is_frozen:
+            return self._scorer.scores(examples)
+        features = self._features(examples)
+        return np.concatenate(
+            [
+                self._head(features[start : start + _FEATURES_AT_ONCE])
+                for start in range(0, len(features), _FEATURES_AT_ONCE)
+            ]
+        )
+
+    @contextmanager
+    def fitted(self, examples: Examples, doing: str, steps: Iterable[int] | None = None) -> Iterator[None]:
+        """Inside this block the classifier has been trained on these examples, with no run to show for it."""
+        with self.stepper.undone():
+            self.initialise(examples)
+            self.take_steps(examples, self.plan, doing, steps or range(self.plan.steps))
+            self.finish(self.batches(examples))
+            yield
+
+    def take_steps(self, examples: Examples, plan: Plan, doing: str, steps: Iterable[int]) -> None:
+        """`steps` count up to the plan's last."""
+        batches = None
+        with bar(doing, plan.steps, "step") as shown:
+            for step in steps:
+                batches = batches or self.devices.distribute(self.batches(examples), range(step, plan.steps))
+                self.stepper(next(batches), step, plan)
+                shown.update(step + 1 - shown.n)
+
+    def finish(self, batches: Batches) -> None:
+        """Fits what gradients do not, from training images alone: batch norm's statistics, then the confidence.
+
+        The running statistics lag the weights by some ten steps, which in a short run is most of the way back.
+        """
+        size = self.plan.batch_size // (self.devices.replicas * self.plan.passes)
+        count = max(1, min(_RECALIBRATING_IMAGES, self.plan.steps * batches.size // 2) // size)
+        batches, score = dataclasses.replace(batches, size=size), self._head if self.start.is_frozen else self._scorer
+        inputs = (batch[0] for batch in batches.dataset(range(count)))
+        recalibrate_batch_norm(self.classifier, inputs, tf.as_dtype(self.devices.precision))
+        scored = [(score(inputs), labels) for inputs, labels, _ in batches.dataset(range(count, 2 * count))]
+        scores, labels = map(np.concatenate, zip(*scored, strict=True))
+        self.classifier.score_scale.assign(fit_scale(scores, labels, min(len(batches.examples), count * size)))
