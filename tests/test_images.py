@@ -108,7 +108,9 @@ def test_fifty_megapixels():
 
 
 def test_a_strip_of_one_pixel_does_not_fill_the_memory():
-    strip = view(open_image(io.BytesIO(encoded(Image.new("RGB", (500_000, 1), "red"), "PNG"))), ResizeRule.square(224)).scaled
+    strip = view(
+        open_image(io.BytesIO(encoded(Image.new("RGB", (500_000, 1), "red"), "PNG"))), ResizeRule.square(224)
+    ).scaled
     assert strip.size == (1024, 256)
 
 

@@ -339,3 +339,22 @@ def test_wikiarts_two_damaged_files_are_left_out_and_no_others():
     write_lines("w/Baroque/other.jpg", "cut")
     with pytest.raises(UserError, match=r"other\.jpg"):
         api.bake_subset(SubsetSettings(subset="wikiart", source="w"))
+
+
+def test_layouts_without_labels_are_refused():
+    flat("pets", "train/cat.{i}.jpg"), flat("pets", "test1/{i}.jpg")
+    with pytest.raises(UserError, match="train folder has no class folders"):
+        baked("pets")
+    names = flat("s", "{i}.png")
+    write_lines("s/metadata.csv", "file_name,text", *(f"{name},a photo of {name}" for name in names))
+    with pytest.raises(UserError, match="as captions do"):
+        baked()
+    write_lines("s/metadata.csv", "file_name,choice", "0.png,moth", '1.png,"{""choices"": [""moth"", ""wasp""]}"')
+    with pytest.raises(UserError, match=r"line 3.*one class"):
+        baked()
+
+
+def test_beside_tables_for_training_and_testing_another_is_passed_over():
+    for name in ("Train", "Test", "Meta"):
+        write_lines(f"s/{name}.csv", "Path,label", *rows(flat("s", f"{name}/{{i}}.png", 2 if name == "Meta" else 8)))
+    assert baked() == (8, 8, 2)

@@ -52,9 +52,9 @@ def test_an_input_is_never_an_output_even_if_tfnoise_wrote_it(folder):
 )
 def test_only_an_unedited_output_is_replaced(folder, tmp_path, name, command):
     write_cifar10(tmp_path / "cifar")
-    for cause in ("was not written by tfnoise", "has been edited"):
+    for _ in range(2):
         Path(name).write_text("mine")
-        with pytest.raises(UserError, match=cause):
+        with pytest.raises(UserError, match="would be lost"):
             command()
         assert Path(name).read_text() == "mine"
         Path(name).unlink()
@@ -84,7 +84,7 @@ def test_a_folder_with_someones_file_is_refused_before_the_work(finished_runs, f
         "similarity.png": [lambda: api.cca(SimilaritySettings(reference=run, model_dir=run, out_dir="."))],
     }
     for command in commands[name]:
-        with pytest.raises(UserError, match=f"{name} was not written by tfnoise"):
+        with pytest.raises(UserError, match=f"{name} is yours"):
             command()
     assert path.read_text() == "mine\n"
 

@@ -18,7 +18,10 @@ from tfnoise.api import (
     TrainSettings,
     TransferSettings,
 )
+from tfnoise.data.encoding import encode
+from tfnoise.data.images import ResizeRule
 from tfnoise.data.overlap import seen_by
+from tfnoise.data.pictures import Pictures
 from tfnoise.data.selection import select
 from tfnoise.probes.audit import judges
 
@@ -80,7 +83,7 @@ def test_a_sources_own_split_is_scored_whole_unless_the_model_saw_it_elsewhere(r
     assert (scored["images"], scored["left_out"]) == (
         22,
         1,
-    ) and "1 of its pictures have training" in capsys.readouterr().err
+    ) and "among the training images: 1." in capsys.readouterr().err
 
 
 def test_mirrored_copies_stay_on_one_side_and_are_no_conflict(tmp_path):
@@ -112,3 +115,19 @@ def test_a_run_has_one_accuracy(split_folder):
         scored = api.predict(PredictSettings(model_dir="run", **data))
         assert (scored["accuracy"], scored["images"]) == (metrics["test_accuracy"], 20)
     assert api.predict(PredictSettings(model_dir="run", labels="none"))["accuracy"] > metrics["test_accuracy"] + 0.1
+
+
+@pytest.mark.parametrize("size", [(201, 153), (267, 256)])
+def test_a_photo_is_known_at_any_size_that_it_was_baked_at(size):
+    photo = picture(0, size)
+    photo.paste("white", (size[0] - 2, 0, size[0], size[1] // 2))  # an edge that JPEG's draft would smear
+    files = [save(photo, Path(f"{quality}.jpg"), quality=quality) for quality in (95, 60)]
+    small, large = (encode(str(file), ResizeRule.square(side)) for file, side in zip(files, (16, 224), strict=True))
+    assert Pictures.of([(1, 1)], [small.signature]).among(Pictures.of([(2, 2)], [large.signature])).all()
+
+
+def test_a_runs_classes_can_be_renamed(run, split_folder):
+    source = shutil.copytree(split_folder, Path("s"))
+    for split in ("train", "test"):
+        (source / split / "cat").rename(source / split / "kitten")
+    assert api.predict(run, source=source, classes=["kitten", "dog", "fox"])["accuracy"] == api.predict(run)["accuracy"]

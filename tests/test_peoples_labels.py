@@ -10,8 +10,8 @@ from helpers import CLASSES, picture, save, shown, tick, write_cifar10, write_cl
 from PIL import Image
 
 from tfnoise import api
-from tfnoise.api import DataSettings, LabelSettings, UserError
-from tfnoise.storage.files import write_json
+from tfnoise.api import LabelSettings, UserError
+from tfnoise.data.people.past import note_audit
 
 
 def decide(source, *lines, file="fixes.csv", header="id,label", **settings):
@@ -80,13 +80,14 @@ def test_a_table_means_the_pictures_of_its_own_time(folder, is_written_first):
 
 @pytest.mark.parametrize("is_from_the_page", [True, False])
 def test_a_review_that_is_finished_after_a_rename_means_the_audited_pictures(folder, is_from_the_page):
-    version = api.bake_images(DataSettings(source=folder))["version"]
-    write_json(Path("audit.json"), {"version": version})
+    dataset = api.open_dataset(folder)
+    version, scores = dataset.version, np.where(dataset.examples.ids == "cat/0.png", 0.98765432, 0.1)
+    note_audit(dataset, dataset.examples.ids, scores)
     swap(folder / "cat/0.png", folder / "cat/5.png")
     if is_from_the_page:
         decide(folder, f"cat/0.png,cat,dog,v{version}", header="id,given,decision,dataset_version")
     else:
-        decide(folder, "cat/0.png,cat,dog,dog", header="id,given,suggested,decision")
+        decide(folder, "cat/0.png;cat;dog;0,987654;dog", header="id;given;suggested;score;decision")
     assert changes(folder) == {"cat/5.png": "dog"}
 
 
@@ -169,7 +170,9 @@ def test_of_a_decision_and_an_edit_to_the_source_the_later_wins(folder, capsys):
     review = ["cat/0.png,cat,dog", "cat/1.png,cat,", "cat/2.png,cat,dog"]
     decide(edit(), *review, header="id,given,decision")
     table = edit(cat0="fox", cat1="fox")
-    assert changes(table) == {"cat/2.png": "dog"} and "later edits of the source: cat/0.png" in capsys.readouterr().err
+    assert (
+        changes(table) == {"cat/2.png": "dog"} and "later edits of the source (1): cat/0.png" in capsys.readouterr().err
+    )
     decide(table, *review, "cat/3.png,cat,fox", header="id,given,decision")
     assert changes(table) == changes(edit()) == {"cat/2.png": "dog", "cat/3.png": "fox"}
     decide(edit(cat0="fox", cat1="fox"), *review, file="late.csv", header="id,given,decision")
@@ -180,6 +183,24 @@ def test_a_class_under_a_new_name_keeps_its_decisions(decided):
     for old, new in (("cat", "kitten"), ("dog", "puppy")):
         (decided / old).rename(decided / new)
     assert changes(decided) == {"kitten/0.png": "puppy", "kitten/1.png": None}
+
+
+def test_two_classes_swap_names(decided):
+    swap(decided / "cat", decided / "dog")
+    assert changes(decided) == {"dog/0.png": "cat", "dog/1.png": None}
+    decide(decided, "fox/0.png,dog")
+    assert changes(decided) == {"dog/0.png": "cat", "dog/1.png": None, "fox/0.png": "dog"}
+
+
+def test_a_project_is_moved_and_the_work_goes_on(decided):
+    moved = decided.rename("moved")
+    write_lines("fixes.csv", "id,label", "cat/0.png,dog", "cat/1.png,drop", "cat/2.png,fox")
+    assert changes(moved) == BOTH | {"cat/2.png": "fox"}
+    Path("fixes.csv").unlink()
+    (moved / "fox").rename(moved / "vixen")
+    lines = ["cat/0.png,dog", "cat/1.png,drop", "cat/2.png,fox", "fox/0.png,cat"]
+    assert decide(moved, *lines, file="there/fixes.csv")["labels"] == "fixes"
+    assert changes(moved) == BOTH | {"cat/2.png": "vixen", "vixen/0.png": "cat"}
 
 
 def test_a_class_called_drop(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stand_in_weights
-from helpers import ROOT, cells, picture, save, write_lines
+from helpers import ROOT, cells, picture, save, shown, write_lines
 from PIL import Image
 
 from tfnoise import api
@@ -70,7 +70,7 @@ def test_datasets_open_where_they_lie_and_a_new_bake_is_the_same(expected, tmp_p
     assert before == {path: path.read_bytes() for path in before}
 
 
-@pytest.mark.parametrize("change", ["rename", "gone", "manifest"])
+@pytest.mark.parametrize("change", ["rename", "gone", "manifest", "moved"])
 def test_a_label_set_is_kept_by_picture_and_outside_the_cache(expected, change):
     decisions = dict(expected["mine"])
     if change == "rename":
@@ -80,9 +80,14 @@ def test_a_label_set_is_kept_by_picture_and_outside_the_cache(expected, change):
         Path("cache/tfnoise/photos/manifest.json").write_text("")
     else:
         Path("photos").rename("aside")
-    api.open_dataset(DataSettings(dataset="photos") if change == "gone" else DataSettings(source="photos"))
+    if change == "moved":
+        shown("aside", "mine")
+    else:
+        api.open_dataset(DataSettings(dataset="photos") if change == "gone" else DataSettings(source="photos"))
     shutil.rmtree("cache")
-    api.make_labels(LabelSettings(source="aside" if change == "gone" else "photos", labels="mine", csv="out.csv"))
+    api.make_labels(
+        LabelSettings(source="aside" if change in ("gone", "moved") else "photos", labels="mine", csv="out.csv")
+    )
     rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
     assert {row["id"]: row["label"] for row in rows} == decisions and {row["annotator"] for row in rows} == {"p1"}
 

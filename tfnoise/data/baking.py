@@ -106,7 +106,7 @@ def bake(origin: Located, options: BakeOptions, previous: Dataset | None, folder
 def remarks(manifest: dict[str, Any]) -> Iterator[str]:
     yield from manifest["notes"]
     if unlabelled := manifest["unlabelled"]:
-        yield f"Left out {len(unlabelled)} unlabelled images ({MANIFEST} lists all): {listed(unlabelled)}."
+        yield f"Unlabelled images are left out ({len(unlabelled)}; {MANIFEST} lists all): {listed(unlabelled)}."
     largest: list[str] = max(manifest["copies"] + manifest.get("mirrored_copies", []), key=len, default=[])
     if manifest["split_by_content"] and len(largest) > max(10, _LARGE_GROUP * sum(manifest["splits"].values())):
         yield (
@@ -123,7 +123,7 @@ def remarks(manifest: dict[str, Any]) -> Iterator[str]:
     ):
         if manifest[key]:
             examples = listed((" = ".join(ids[:3]) for ids in manifest[key]), 5)
-            yield f"{len(manifest[key])} pictures have {wording} ({key} in {MANIFEST} lists all): {examples}."
+            yield f"Images with {wording} ({len(manifest[key])}; {key} in {MANIFEST} lists all): {examples}."
 
 
 def _take_in(

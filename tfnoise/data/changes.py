@@ -1,5 +1,6 @@
 """When the images of a source got their names and labels."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from tfnoise.data.dataset import Dataset
 from tfnoise.data.intake import Taken
 from tfnoise.data.pictures import Files
 from tfnoise.data.sources import Located
+from tfnoise.labels.names import renamed_classes
 
 _CLOCK_TICK = 20_000_000  # nanoseconds; files are stamped by a coarser clock
 
@@ -24,9 +26,11 @@ def change_times(
         named_at, labelled_at = (previous.times(name)[earlier] * is_known for name in ("named_at", "labelled_at"))
         is_moved = ~is_known | (old.ids[earlier] != files.ids)
         # A class that has only changed its name corrects no label.
-        is_relabelled = (
-            is_known & (old.labels[earlier] != files.labels) & np.isin(old.labels[earlier], list(set(files.labels)))
-        )
+        before, classes_now = old.labels[earlier], defaultdict(list)
+        for old_name, name in zip(before[is_known], files.labels[is_known], strict=True):
+            classes_now[old_name].append(name)
+        renames = renamed_classes(classes_now, set(files.labels))
+        is_relabelled = is_known & (np.array([renames.get(name, name) for name in before], object) != files.labels)
         images = {one.file for one in taken}
         edited_at = max((state.modified for file, state in origin.states.items() if file not in images), default=now)
         for row in np.flatnonzero(is_moved | is_relabelled):

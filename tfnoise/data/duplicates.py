@@ -24,7 +24,8 @@ class Pairs(NamedTuple):
 
 
 def tiny(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> Image.Image:
-    return image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box, reducing_gap=4)
+    """A narrower gap would be quicker, but gives the last few pixels of a row the weight of many."""
+    return image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR, box, reducing_gap=12)
 
 
 def signature(image: Image.Image) -> bytes:

@@ -8,7 +8,7 @@ from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import LABELS_FOLDER, LabelSet, path_of, read_label_set
 from tfnoise.data.people.decisions import DROP, UNDECIDED, verdicts
 from tfnoise.data.people.importing import import_again
-from tfnoise.data.people.migration import keep_old_label_sets
+from tfnoise.data.people.migration import keep_old_label_sets_called
 from tfnoise.data.people.store import State, find_state, names_in, store_of
 from tfnoise.data.simulation import simulate_labels
 from tfnoise.runtime.errors import UserError, listed
@@ -32,7 +32,7 @@ def open_stored(dataset: Dataset, name: str) -> LabelSet:
     if number and not number.isdigit():
         raise UserError(f"Write an earlier state of a label set with its number, as in {name}@1.")
     with suppress(OSError):  # where nothing can be written, an old set is read from its old file
-        keep_old_label_sets(dataset)
+        keep_old_label_sets_called(name, dataset)
     if state := find_state(dataset, name, int(number) if number else None):
         return applied(state if number else import_again(dataset, state), dataset)
     if not number and name == slug(name) and (path := path_of(dataset, name)).exists():
@@ -41,7 +41,9 @@ def open_stored(dataset: Dataset, name: str) -> LabelSet:
         {*names_in(dataset), *(path.stem for path in (dataset.folder / LABELS_FOLDER).glob("[!.]*.tfrecord"))}
     )
     if number and name in stored:
-        raise UserError(f"Label set {name} has no state {number}. `tfnoise labels --labels={name}` lists its states.")
+        raise UserError(
+            f"Label set {name} has no state {number}. To list them: tfnoise labels {dataset.flags} --labels={name}"
+        )
     raise UserError(
         f"Dataset {dataset.name} has no label set {name!r} (it has: {listed(stored, 20) or 'none'}). "
         "`tfnoise labels` makes one, with --noise or with --import_csv=FILE."
@@ -56,10 +58,10 @@ def applied(state: State, dataset: Dataset) -> LabelSet:
     for ids, what in (
         (present.ids[found.is_overruled], "give way to later edits of the source"),
         (present.ids[found.is_classless], "name a class that is gone, so their images are left out"),
-        (absent.ids, f"are kept for pictures that {dataset.name} does not have now"),
+        (absent.ids, f"are kept for images that {dataset.name} does not have now"),
     ):
         if len(ids):
-            say(f"{len(ids):,} decisions in {state.name} {what}: {listed(ids, 5)}.")
+            say(f"Decisions in {state.name} that {what} ({len(ids):,}): {listed(ids, 5)}.")
     unplaced = absent[absent.hashes[:, 0] == 0]  # of format 1, whose pictures were gone before they could be known
     about = {
         "classes": dataset.classes,

@@ -92,4 +92,6 @@ def unseen_test_images(seen: Seen, dataset: Dataset, test: Examples) -> Examples
 
 def report_copies(count: int) -> None:
     if count:
-        say(f"The source's own test split is scored whole, though {count:,} of its pictures have training copies.")
+        say(
+            f"The source's own test split is scored whole. Its images with a copy among the training images: {count:,}."
+        )

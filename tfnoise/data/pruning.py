@@ -35,7 +35,11 @@ def prune(settings: PruneSettings) -> dict[str, Any]:
         raise UserError(f"There is no dataset {settings.dataset} in {settings.data_folder}.")
     if missing := [path for path in settings.paths if not absolute(path).is_dir()]:
         raise UserError(f"{missing[0]} is not a folder. Give the folders that hold your runs.")
-    found = {_version_of(file.parent) for path in settings.paths or ["."] for file in absolute(path).rglob(DESCRIPTION)}
+    found = {
+        _version_of(file.parent): file.parent
+        for path in settings.paths or ["."]
+        for file in absolute(path).rglob(DESCRIPTION)
+    }
     freed, kept, size = [], [], 0
     for folder in folders:
         with locked(folder):
@@ -43,7 +47,7 @@ def prune(settings: PruneSettings) -> dict[str, Any]:
             for version in (one for one in history(folder)[1:] if not one.is_freed):
                 name = f"{version.name}@{version.version}"
                 if version.version in found or _is_claimed(version):
-                    kept.append({"version": name, "reason": "a run uses it"})
+                    kept.append({"version": name, "reason": f"{found.get(version.version, 'a run')} uses those images"})
                 elif (version.path / UNLISTED_RUNS).exists() and not settings.paths:
                     kept.append({"version": name, "reason": "older runs may use it; name the folders that hold yours"})
                 else:

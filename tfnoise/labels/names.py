@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+_AGREEING = 0.8
 
 
 def composed(name: str) -> str:
@@ -35,3 +37,13 @@ def has_two_orders(classes: Sequence[str]) -> bool:
         return [float(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
 
     return list(classes) == sorted(classes) != sorted(classes, key=by_numbers)
+
+
+def renamed_classes(now: Mapping[str, Sequence[str]], classes: Collection[str]) -> dict[str, str]:
+    """Old names to new, from the classes that each old class's images are in now.
+
+    A name that is still in use was given up only if another class has taken it, as when two names are swapped.
+    """
+    commonest = {old: Counter(names).most_common(1)[0] for old, names in now.items() if len(names)}
+    moved = {old: new for old, (new, count) in commonest.items() if new != old and count >= _AGREEING * len(now[old])}
+    return {old: new for old, new in moved.items() if old not in classes or old in moved.values()}

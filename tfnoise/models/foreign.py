@@ -104,11 +104,15 @@ def _input_range(text: str | None) -> tuple[float, float]:
     return low, high
 
 
+def read_class_names(text: str) -> tuple[str, ...]:
+    written = comma_list(text) if "," in text else read_text(absolute(text)).splitlines()
+    return tuple(filter(None, map(str.strip, written)))
+
+
 def _class_names(text: str | None, count: int) -> tuple[str, ...]:
     if text is None:
         return tuple(map(str, range(count)))
-    written = comma_list(text) if "," in text else read_text(absolute(text)).splitlines()
-    names = tuple(filter(None, map(str.strip, written)))
+    names = read_class_names(text)
     if len(set(names)) != count or len(names) != count:
         raise UserError(
             f"--classes has {len(set(names))} different names in {len(names)}, but the model gives {count} scores."

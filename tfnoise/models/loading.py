@@ -7,7 +7,7 @@ from tfnoise.data.images import ResizeRule
 from tfnoise.models import export, pretrained, runs
 from tfnoise.models.backbones.custom import Custom
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.models.foreign import read_keras_file, read_saved_model, wrap_foreign, wrap_keras
+from tfnoise.models.foreign import read_class_names, read_keras_file, read_saved_model, wrap_foreign, wrap_keras
 from tfnoise.models.model import Model
 from tfnoise.runtime.backend import keras
 from tfnoise.runtime.errors import UserError
@@ -27,7 +27,10 @@ def load_model(settings: ModelSettings) -> Model:
         return wrap_keras(model, settings)
     is_on_the_hub = name.startswith(pretrained.PREFIX)
     path = pretrained.download(name.removeprefix(pretrained.PREFIX)) if is_on_the_hub else absolute(name)
-    return dataclasses.replace(_open(path, settings), path=path)
+    model = _open(path, settings)
+    names = read_class_names(settings.classes) if settings.classes else ()
+    is_renamed = len(set(names)) == len(model.classes) and set(names) != set(model.classes)
+    return dataclasses.replace(model, path=path, classes=names if is_renamed else model.classes)
 
 
 def load_backbone(settings: ModelSettings, height: int, width: int, purpose: str) -> Model:

@@ -120,6 +120,6 @@ def match_classes(model: Model, dataset: Dataset) -> np.ndarray:
     if missing := [name for name, place in zip(dataset.classes, places, strict=True) if place is None]:
         raise UserError(
             f"The model has no output for {len(missing)} classes of {dataset.name}: {listed(missing)}. Its classes are "
-            f"{listed(model.classes)}. For a model without names, list them with --classes."
+            f"{listed(model.classes)}. To name or rename them, list all in that order as --classes."
         )
     return np.array(places)

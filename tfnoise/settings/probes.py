@@ -19,7 +19,7 @@ class ModelSettings(DataSettings):
     )
     classes: str | None = setting(
         None,
-        "For a model without class names: the names in output order, with commas, or a file with one on each line.",
+        "Names, or new names, for the model's classes: in output order, with commas, or a file with one on each line.",
         is_list=True,
     )
     input_range: str | None = setting(
@@ -62,7 +62,7 @@ class AttackSettings(ModelSettings):
     targeted: bool = setting(False, "Aim at a seeded, random wrong class.")
     loss: str | None = setting(
         None,
-        "What the gradient climbs; own is the run's training loss. Default: ce for fgsm and bim, else margin.",
+        "The loss that the attack raises; own is the run's training loss. Default: ce for fgsm and bim, else margin.",
         choices=LOSSES,
     )
     steps: int | None = setting(

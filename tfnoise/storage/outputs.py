@@ -27,8 +27,9 @@ def is_free(path: Path) -> bool:
 def require_free(paths: Iterable[Path]) -> None:
     for path in paths:
         if not is_free(path):
-            cause = "has been edited" if path.name in written_in(path.parent) else "was not written by tfnoise"
-            raise UserError(f"{path} {cause}, and would be lost. Move it away, or write somewhere else.")
+            raise UserError(
+                f"{path} is yours or has been edited, and would be lost. Move it away, or write somewhere else."
+            )
 
 
 @contextmanager

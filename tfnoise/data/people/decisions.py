@@ -1,5 +1,6 @@
 """What people have said about pictures, and what that means for a dataset as it is now."""
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,10 +11,10 @@ from tfnoise.data.dataset import Dataset
 from tfnoise.data.duplicates import group_copies
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.pictures import Files, Pictures, follow
-from tfnoise.labels.names import ClassIndex
+from tfnoise.labels.names import ClassIndex, renamed_classes
 
 UNDECIDED, DROP = "", "\0drop"  # in place of a class's name
-_WITNESSES, _AGREEING = 16, 0.8
+_WITNESSES = 16
 
 Witnesses = dict[str, list[int]]  # hashes of a few pictures of each class, by which it is known under a new name
 
@@ -57,6 +58,15 @@ class Decisions:
         """Gives these rows what the others say."""
         for name in ("given", "labels", "annotators", "written", "is_listed", "decided_at"):
             vars(self)[name][rows] = vars(others)[name]
+
+    def renamed(self, witnesses: Witnesses, dataset: Dataset) -> "Decisions":
+        """With each class under the name that it has now."""
+        places = _places({*self.given, *self.labels} - {UNDECIDED, DROP}, witnesses, dataset)
+        names = {name: dataset.classes[place] for name, place in places.items()}
+        given, labels = (
+            np.array([names.get(name, name) for name in column], object) for column in (self.given, self.labels)
+        )
+        return dataclasses.replace(self, given=given, labels=labels)
 
     def on(self, dataset: Dataset) -> tuple["Decisions", np.ndarray, "Decisions"]:
         """A row for each of the dataset's images, a mask of those that had one, and the rows whose picture it lacks."""
@@ -105,15 +115,12 @@ def has_pictures_of(dataset: Dataset, hashes: Iterable[int]) -> np.ndarray:
 
 
 def _places(names: set[str], witnesses: Witnesses, dataset: Dataset) -> dict[str, int]:
-    """Each class's index: by its name or, if that is gone, by where its pictures are now."""
-    index, places = ClassIndex(dataset.classes), {}
-    for name in names:
-        if (place := index.find(name)) is not None:
-            places[name] = place
-        elif len(now := dataset.examples.labels[has_pictures_of(dataset, witnesses.get(name, ()))]):
-            counts = np.bincount(now)
-            places |= {name: int(counts.argmax())} if counts.max() >= _AGREEING * len(now) else {}
-    return places
+    """Each class's index: by its name, unless its pictures show that it has another now."""
+    index, labels = ClassIndex(dataset.classes), dataset.examples.labels
+    rows = dict(zip(dataset.pictures.hashes.ravel().tolist(), labels.repeat(2).tolist(), strict=True))
+    now = {name: [dataset.classes[rows[one]] for one in hashes if one in rows] for name, hashes in witnesses.items()}
+    renames = renamed_classes(now, dataset.classes)
+    return {name: place for name in names if (place := index.find(renames.get(name, name))) is not None}
 
 
 def with_copies(dataset: Dataset, mask: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from tfnoise.data.people.past import Past
 from tfnoise.data.people.reading import LabelReader, Sheet, read_sheet
 from tfnoise.data.people.store import State, add_state, find_state, numbers_in, read_state, store_of
 from tfnoise.data.pictures import follow
+from tfnoise.data.sources import is_present
 from tfnoise.data.sources.columns import label_cells
 from tfnoise.data.sources.file_index import FileIndex
 from tfnoise.runtime.errors import UserError, listed, quoted
@@ -32,15 +33,16 @@ def import_labels(
 ) -> State:
     """Another file of the same name makes another set."""
     with locked(store_of(dataset)):
-        name, crc = slug(f"{table_stem(path)}-{column}" if column else table_stem(path)), checksum(path)
-        before = find_state(dataset, name)
-        if (before and str(path) != before.about["file"] and crc != before.about["crc"]) or (
-            not before and path_of(dataset, name).exists()
-        ):
-            taken, name = name, f"{name}-{fingerprint(path)[:6]}"
-            say(f"The label set {taken} is from another file, and stays as it is. This file is the set {name}.")
-            before = find_state(dataset, name)
-        return _import(dataset, name, before, path, column, trust_order, path_heading)
+        name = usual = slug(f"{table_stem(path)}-{column}" if column else table_stem(path))
+        if before := find_state(dataset, name):
+            file = Path(before.about["file"])
+            has_moved = checksum(path) == before.about["crc"] or (not file.exists() and _is_edit(before, dataset, path))
+        if (path != file and not has_moved) if before else path_of(dataset, name).exists():
+            before = find_state(dataset, name := f"{name}-{fingerprint(path)[:6]}")
+        state = _import(dataset, name, before, path, column, trust_order, path_heading)
+    if name != usual:
+        say(f"The label set {usual} is from another file, and stays as it is. This file is the set {name}.")
+    return state
 
 
 def import_again(dataset: Dataset, state: State) -> State:
@@ -50,8 +52,7 @@ def import_again(dataset: Dataset, state: State) -> State:
         return state
     say(f"{path} has changed since it was imported.")
     try:
-        before, now = set(state.decisions.written) - {""}, read_sheet(path, Past(dataset).find, column).lines
-        if dataset.source == state.about["sources"][-1] and 0 < len(before) <= 2 * len(before.intersection(now)):
+        if _is_own(state, dataset) and _is_edit(state, dataset, path):
             with locked(store_of(dataset)):
                 latest = read_state(state.folder, numbers_in(state.folder)[-1])
                 return _import(dataset, state.name, latest, path, column, False, None)
@@ -61,6 +62,17 @@ def import_again(dataset: Dataset, state: State) -> State:
         say(str(error))
     say(f"Label set {state.name} is used as it was imported.")
     return state
+
+
+def _is_own(state: State, dataset: Dataset) -> bool:
+    """Whether the set's last file was about this source, here or where it lay before."""
+    return dataset.source == (last := state.about["sources"][-1]) or not is_present(last)
+
+
+def _is_edit(state: State, dataset: Dataset, path: Path) -> bool:
+    """Whether a file has half of the lines that the set's last one had."""
+    before, now = set(state.decisions.written) - {""}, read_sheet(path, Past(dataset).find, state.about["column"]).lines
+    return 0 < len(before) <= 2 * len(before.intersection(now))
 
 
 def _import(
@@ -77,9 +89,9 @@ def _import(
         return before
     sheet = read_sheet(path, past.find, column, path_heading)
     lines = sheet.lines
-    old = before.decisions if before else Decisions.about(dataset.files)[:0]
+    old = before.decisions.renamed(before.about["witnesses"], dataset) if before else Decisions.about(dataset.files)[:0]
     # A line that was imported last time is no new decision: it must not undo a later edit, or meet another picture.
-    known = set(old.written) & set(lines) if before and dataset.source in before.about["sources"] else set()
+    known = set(old.written) & set(lines) if before and _is_own(before, dataset) else set()
     new, is_carried = _decisions(
         sheet, [row for row, line in enumerate(lines) if line not in known], lines, past, dataset
     )
@@ -115,7 +127,7 @@ def _decisions(
     sheet: Sheet, rows: list[int], lines: list[str], past: Past, dataset: Dataset
 ) -> tuple[Decisions, np.ndarray]:
     """Those of these rows, each on the picture that it meant; and a mask of those that only carry an earlier one on."""
-    table, subject = sheet.table, past.subject_of(sheet.table)
+    table, subject = sheet.table, past.subject_of(sheet.table, sheet.cells(sheet.path))
     ids, written_at = _ids(sheet, rows, past, dataset), min(table.path.stat().st_mtime_ns, time.time_ns())
     places = past.places(ids, written_at, subject)
     parts, order = [Decisions.about(dataset.files)[:0]], []

@@ -10,9 +10,10 @@ from tfnoise.data.label_sets import LABELS_FOLDER, LabelSet, read_label_set
 from tfnoise.data.people.decisions import DROP, UNDECIDED, Decisions, with_copies, witnesses_of
 from tfnoise.data.people.store import add_state, numbers_in, store_of
 from tfnoise.data.pictures import Files, Pictures
-from tfnoise.data.versions import find_version
+from tfnoise.data.versions import find_version, latest
 from tfnoise.runtime.errors import Damaged
-from tfnoise.storage.files import checksum, fingerprint, locked
+from tfnoise.settings.base import default_folders
+from tfnoise.storage.files import checksum, fingerprint, locked, slug
 
 _DONE = ".kept"
 
@@ -29,6 +30,14 @@ def keep_old_label_sets(dataset: Dataset) -> None:
                 if not numbers_in(place) and not (old := read_label_set(path)).is_simulated:
                     _keep(old, find_version(dataset.folder, old.about["dataset"]) or dataset, place, checksum(path))
     (folder / _DONE).touch()
+
+
+def keep_old_label_sets_called(name: str, dataset: Dataset) -> None:
+    """Also those of other datasets, as this one's source may have been moved or copied since."""
+    folders = default_folders() if dataset.folder.parent in default_folders() else [dataset.folder.parent]
+    for path in (path for folder in folders for path in folder.glob(f"[!.]*/{LABELS_FOLDER}/{slug(name)}.tfrecord")):
+        if not (path.parent / _DONE).exists() and (owner := latest(path.parents[1])):
+            keep_old_label_sets(owner)
 
 
 def _keep(old: LabelSet, dataset: Dataset, place: Path, key: int) -> None:

@@ -146,7 +146,7 @@ def class_names(columns: Sequence[tuple[Table, list[str]]]) -> dict[str, str | N
                     column.index(cell),
                     f"{cell!r} could be a class or a missing label. Empty the cell, or give the class another name.",
                 )
-            if cell.startswith('["'):
+            if cell.startswith(('["', '{"')):
                 raise table.error(column.index(cell), f"it has the labels {cell}, but an image has one class.")
             spellings[folded(cell)].add(composed(cell))
     for names in spellings.values():

@@ -16,7 +16,8 @@ from tfnoise.storage import tables
 from tfnoise.storage.outputs import written_in
 
 _SPLIT_NAME = re.compile(
-    r"(seg_)?((?P<train>train(ing)?)|(?P<val>val(id(ation)?)?|dev|eval)|(?P<test>test(ing)?))([ _-]?(set|data|images))?"
+    r"(seg_)?((?P<train>train(ing)?)|(?P<val>val(id(ation)?)?|dev|eval)|(?P<test>test(ing)?))"
+    r"([ _-]?(set|data|images))?\d*"
 )
 _UNLABELLED = re.compile(r"_?(no[ _-]?labels?|unlabell?ed)", re.IGNORECASE)
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")

@@ -25,6 +25,8 @@ from tfnoise.data.sources.table_rows import Images, Rows, split_of_path
 from tfnoise.runtime.errors import UserError
 from tfnoise.storage.tables import Table, read_any_table, table_stem
 
+_MOST_DISTINCT = 0.9  # of the cells in a column that is only guessed to hold labels
+
 
 class Roles(NamedTuple):
     """A table that names images, and the headings of its columns."""
@@ -72,6 +74,12 @@ def listing(tables: Sequence[Roles], images: Images) -> tuple[dict[str, Listed],
         if not roles.is_sure and len(roles.labels) != 1:
             raise ambiguous_labels(roles.table, roles.labels)
     cells = [label_cells(roles.table, roles.labels) for roles in tables]
+    for roles, column in zip(tables, cells, strict=True):
+        if not roles.is_sure and len(set(column)) > max(2, _MOST_DISTINCT * len(column)):
+            raise UserError(
+                f"{roles.table.path} has no column of labels: nearly every row has its own {roles.labels[0]}, as "
+                "captions do. If those are the classes, say so with --label_column."
+            )
     classes = class_names([(roles.table, column) for roles, column in zip(tables, cells, strict=True)])
     own_splits = [_split_of_table(roles.table.path.relative_to(images.root)) for roles in tables]
     found: dict[str, tuple[Listed, Table]] = {}

@@ -18,6 +18,7 @@ from tfnoise.data.sources.folders import (
     innermost,
     means_unlabelled,
     read_class_folders,
+    split_in,
 )
 from tfnoise.data.sources.image_tables import Roles, listing, read_roles
 from tfnoise.data.sources.parquet import read_parquet
@@ -54,6 +55,13 @@ def read_folder(folder: Path, columns: Columns) -> Source:
     return source
 
 
+def _of_splits(tables: list[Roles]) -> list[Roles]:
+    """Beside a table for training and one for testing, any other is about something else."""
+    splits = [split_in(table_stem(roles.table.path)) for roles in tables]
+    is_split = "train" in splits and not set(_HELD_OUT).isdisjoint(splits)
+    return [roles for roles, split in zip(tables, splits, strict=True) if split or not is_split]
+
+
 class _Folder:
     """`notes` is told of each table that could have held the labels, but is not used."""
 
@@ -71,7 +79,8 @@ class _Folder:
             if name.count("/") <= _DEEPEST and crowds[posixpath.dirname(name)] <= _MOST_IN_A_FOLDER
         ]
         skimmed = [roles for name in likely if (roles := self._skimmed(self._images.root / name, columns))]
-        chosen = [roles for roles in skimmed if self._is_sure(roles)] or list(filter(self._is_all_there_is, skimmed))
+        sure = _of_splits(list(filter(self._is_sure, skimmed)))
+        chosen = sure or list(filter(self._is_all_there_is, _of_splits(skimmed)))
         whole = [roles for one in chosen if (roles := read_roles(one.table.path, self._images, columns))]
         if not whole:
             return None

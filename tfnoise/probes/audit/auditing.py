@@ -10,6 +10,7 @@ import numpy as np
 from tfnoise.checks.estimation import Estimate, estimate_noise
 from tfnoise.data.dataset import Examples
 from tfnoise.data.label_sets import DROPPED
+from tfnoise.data.people.past import note_audit
 from tfnoise.data.people.reading import label_words
 from tfnoise.data.selection import Selection, select
 from tfnoise.probes.audit.judges import opinions
@@ -75,6 +76,7 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
         }
         dropped = sorted({*dataset.train.ids, *dataset.test.ids} - set(examples.ids))
         _write_issues(folder / ISSUES, classes, examples, estimate, order, dropped)
+        note_audit(dataset, examples.ids, estimate.doubt.round(8))
         write_table(
             folder / MATRIX,
             ["true", *classes],

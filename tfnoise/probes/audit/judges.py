@@ -46,6 +46,7 @@ def opinions(selection: Selection, settings: AuditSettings, journal: Journal) ->
     rule, is_named = selection.dataset.rule, name and name.lower() != "none"
     model = load_backbone(settings.recast(ModelSettings), rule.height, rule.width, "The audit") if is_named else None
     if model and model.run and _has_seen(model.path, selection.dataset, settings):
+        say(f"The default judge is used: {IMAGENET_WEIGHTS} for a small dataset. --model_dir=none needs no download.")
         name = model = None
     if name is None and len(selection.train) + len(selection.test) <= _FEW_IMAGES:
         name, model = IMAGENET_WEIGHTS, _imagenet_weights(selection.dataset)
