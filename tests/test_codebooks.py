@@ -17,7 +17,7 @@ from tfnoise.labels import codebooks, speech
 from tfnoise.labels.hierarchies import named_hierarchy
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.runtime.backend import tf
-from tfnoise.settings.choices import RECIPES
+from tfnoise.settings.choices import NETWORKS, RECIPES
 from tfnoise.settings.targets import IMAGE_TARGETS, TARGET_NAMES
 from tfnoise.settings.training import TrainSettings
 from tfnoise.training.devices import choose_devices
@@ -173,8 +173,11 @@ def test_classes_with_the_same_picture_are_refused(tmp_path):
 def test_every_tensor_label_trains(split_folder, recordings):
     """One graph for each shape serves all its names, as tracing takes far longer than these steps."""
     train = select(TrainSettings(source=split_folder)).train.sample(12, 0)
-    batch, devices = (tf.constant(train.pixels()), tf.constant(train.labels)), choose_devices("float32")
-    plan, steppers = make_plan(TrainSettings(epochs=6), RECIPES["fast"], "fast", len(train), 256, 1), {}
+    batch, devices = (
+        (tf.constant(train.pixels()), tf.constant(train.labels), tf.constant(train.row)),
+        choose_devices("float32"),
+    )
+    plan, steppers = make_plan(TrainSettings(epochs=6), RECIPES["fast"], NETWORKS["fast"], len(train), 256, 1), {}
     for name in TARGET_NAMES[1:-1]:
         labels = codebook(split_folder, name, speech_dir=recordings if name in ("Speech", "Shuffle") else None)
         if labels.shape not in steppers:

@@ -16,7 +16,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from absl import flags
 from helpers import ROOT, write_classes, write_lines
 
 from tfnoise.__main__ import APPS, main
@@ -123,7 +122,7 @@ def test_commands_that_are_not_run_have_valid_flags(page):
         for command in commands_in(code):
             try:
                 parse(*command)
-            except (KeyError, UserError, flags.Error) as error:
+            except (KeyError, UserError) as error:
                 pytest.fail(f"tfnoise {shlex.join(command)}: {error!r}")
 
 
@@ -160,7 +159,7 @@ def test_only_numbers_paths_and_fingerprints_may_differ(shown, is_same):
 )
 def test_a_wrong_flag_is_found_wherever_the_command_stands(code):
     assert list(commands_in(code)) == [["study", "--wrong=1"]]
-    with pytest.raises(flags.Error, match="wrong"):
+    with pytest.raises(UserError, match="wrong"):
         parse("study", "--wrong=1")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from helpers import ROOT, config
 
+from tfnoise.cli.flags import parse_flags
 from tfnoise.reporting.measurements import Measurement, write_measurements
 from tfnoise.studies.grid import PROBES
 from tfnoise.studies.results import _titled
@@ -18,7 +19,7 @@ def readings(cell):
     yield "train", "test_accuracy", ""
     for probe in cell.probes:
         reference = ["--reference=run"] if probe.command == "cca" else []
-        settings, _ = PROBES[probe.command].parse([*probe.words, "--model_dir=run", *reference])
+        settings, _ = parse_flags(PROBES[probe.command], [*probe.words, "--model_dir=run", *reference])
         name = _titled(probe.command, dataclasses.asdict(settings))
         if probe.command == "attack":
             yield from ((name, metric, at) for metric in ("accuracy", "fooling_rate") for at in settings.epsilons)

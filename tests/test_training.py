@@ -138,7 +138,7 @@ def test_gpu_settings_forced_on_learn_labels_from_0_to_255(split_folder, monkeyp
     for module in ("convolution", "layers") if xla else ():
         monkeypatch.setattr(f"tfnoise.models.{module}.on_cpu", lambda: False)
     monkeypatch.setattr(warm_up, "_MOST_STEPS", 40)
-    metrics = train(split_folder, precision=precision, xla=xla, target="Gray_a1", epochs=7, micro_batch=8)
+    metrics = train(split_folder, precision=precision, xla=xla, target="Crypt_Gs1", epochs=7, micro_batch=8)
     assert (metrics["precision"], metrics["xla"]) == (precision, xla) and metrics["test_accuracy"] > 0.8
 
 

@@ -49,12 +49,11 @@ def _candidates(settings: RunSettings) -> Iterator[tuple[Path, dict[str, Any]]]:
         if (path := absolute(settings.run_dir) / run_files.DESCRIPTION).exists():
             yield path.parent, read_json(path)
         return
-    values = {name: vars(settings)[name] for name in names_with(settings, Role.VALUE) if name != "labels"}
-    given = {
-        name: value
-        for name, value in values.items()
-        if not isinstance(value, PlugIn) and (value is not None or name not in derived(settings))
-    }
+    names = set(names_with(settings, Role.VALUE)) - {
+        "labels",
+        *derived(settings),
+    }  # the rest are stored in another form
+    given = {name: value for name in names if not isinstance(value := getattr(settings, name), PlugIn)}
     for path in sorted(absolute(RUNS).glob(f"*/{run_files.DESCRIPTION}")):
         if not run_files.is_finished(path.parent):
             try:
