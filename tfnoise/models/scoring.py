@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def pixel_batches(examples: Examples, rule: ResizeRule, size: int) -> Iterator[n
 
 
 class Scorer:
-    """Runs a function of [N, H, W, 3] float32 in [0, 1], traced once, on uint8 pixels.
+    """Runs a function of [N, H, W, 3] float32 in [0, 1], traced once, on such images or on uint8 pixels.
 
     `seen` is the size at which the function works, if that is not the rule's. `is_fixed` makes it faster, for weights
     that will not change after the first call.
@@ -52,14 +52,19 @@ class Scorer:
     ) -> None:
         self.rule, self._weights = rule, fixed_weights if is_fixed else nullcontext
         self.batch_size = batch_size_for(*(seen or (rule.height, rule.width)))
-        signature = [tf.TensorSpec([None, rule.height, rule.width, 3], tf.uint8)]
-        self._function = tf.function(
-            lambda pixels: function(tf.cast(pixels, tf.float32) / 255), signature, autograph=False
-        )
+        shape = [None, rule.height, rule.width, 3]
+        self._traced = {
+            "uint8": tf.function(
+                lambda pixels: function(tf.cast(pixels, tf.float32) / 255),
+                [tf.TensorSpec(shape, tf.uint8)],
+                autograph=False,
+            ),
+            "float32": tf.function(lambda images: function(images), [tf.TensorSpec(shape)], autograph=False),
+        }
 
-    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+    def __call__(self, pixels: np.ndarray) -> Any:
         with self._weights():
-            return self._function(pixels).numpy()
+            return tf.nest.map_structure(np.asarray, self._traced[pixels.dtype.name](pixels))
 
     def batches(self, examples: Examples) -> Iterator[np.ndarray]:
         """The result for every example, once and in order."""

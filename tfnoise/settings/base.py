@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import numbers
 import os
 import reprlib
@@ -63,6 +64,10 @@ def setting(
     return dataclasses.field(default=default, metadata=about)
 
 
+original = functools.partial(setting, is_original=True)
+resolved = functools.partial(original, None, is_derived=True)
+
+
 class Joined(str):
     """Values with commas between, which may hold commas themselves."""
 
@@ -77,11 +82,8 @@ class UnsetSeed(int):
 class Settings:
     """What every command takes. Settings that hold a path accept a `Path` too, and those with commas a list."""
 
-    seed: int = setting(
-        UnsetSeed(0),
-        "Seed of every random choice.",
-        limit=(lambda n: 0 <= n < 2**31, "from 0 to 2**31 - 1"),
-        is_original=True,
+    seed: int = original(
+        UnsetSeed(0), "Seed of every random choice.", limit=(lambda n: 0 <= n < 2**31, "from 0 to 2**31 - 1")
     )
     data_dir: str | None = setting(
         None, "Where baked data lives. Default: $TFNOISE_DATA_DIR, else your data folder.", role=Role.PLACE

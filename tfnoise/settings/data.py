@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfnoise.runtime.errors import UserError, choose, listed
-from tfnoise.settings.base import FRACTION, HELD_OUT, POSITIVE, SHARE, SIDE, Role, Settings, setting
+from tfnoise.settings.base import FRACTION, HELD_OUT, POSITIVE, SHARE, SIDE, Role, Settings, original, setting
 from tfnoise.settings.choices import NOISES
 from tfnoise.settings.targets import HIERARCHY_TARGET, TARGET_NAMES
 
@@ -78,32 +78,23 @@ class HierarchySettings(DataSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseSettings(DataSettings):
-    noise: str | None = setting(None, "Kind of simulated label noise.", choices=NOISES, is_original=True)
-    noise_rate: float | None = setting(
-        None, "Chance that a training label is changed.", limit=FRACTION, is_original=True
+    noise: str | None = original(None, "Kind of simulated label noise.", choices=NOISES)
+    noise_rate: float | None = original(None, "Chance that a training label is changed.", limit=FRACTION)
+    clusters: int | None = original(
+        None, "Number of clusters for wordnet and hierarchy noise. Default: one for every 20 classes.", limit=POSITIVE
     )
-    clusters: int | None = setting(
-        None,
-        "Number of clusters for wordnet and hierarchy noise. Default: one for every 20 classes.",
-        limit=POSITIVE,
-        is_original=True,
-    )
-    hierarchy: str | None = setting(
+    hierarchy: str | None = original(
         None,
         "A child,parent CSV file, or cifar100-superclasses, for hierarchy and pair noise or --target=Hierarchy.",
         role=Role.FILE,
-        is_original=True,
     )
-    matrix: str | None = setting(
+    matrix: str | None = original(
         None,
         "A CSV or .npy file for matrix noise: row i holds the chance of each label for true class i.",
         role=Role.FILE,
-        is_original=True,
     )
-    labels: str | None = setting(
-        None,
-        "A stored label set to use in place of the dataset's labels: NAME, or NAME@N for an earlier state.",
-        is_original=True,
+    labels: str | None = original(
+        None, "A stored label set to use in place of the dataset's labels: NAME, or NAME@N for an earlier state."
     )
 
     def __post_init__(self) -> None:
@@ -142,24 +133,18 @@ class LabelSettings(NoiseSettings):
 class CodebookSettings(NoiseSettings):
     """A codebook is made from the examples and labels that training sees, so it shares their settings."""
 
-    target: str = setting(
+    target: str = original(
         "Category",
         "What the network is trained to output: Category (one-hot), a tensor label such as Crypt_Gs2 or Speech, "
         "or your own [K, H, W, C] array as a .npy file.",
         role=Role.FILE,
-        is_original=True,
     )
-    speech_dir: str | None = setting(
-        None, "For Speech and Shuffle: a folder with CLASS.wav for each class.", role=Role.FILE, is_original=True
+    speech_dir: str | None = original(
+        None, "For Speech and Shuffle: a folder with CLASS.wav for each class.", role=Role.FILE
     )
-    train_fraction: float = setting(
-        1.0, "Share of each class's training images to train on.", limit=SHARE, is_original=True
-    )
-    validation_fraction: float = setting(
-        0.0,
-        "Share of the training images to hold out and score, for choosing settings.",
-        limit=HELD_OUT,
-        is_original=True,
+    train_fraction: float = original(1.0, "Share of each class's training images to train on.", limit=SHARE)
+    validation_fraction: float = original(
+        0.0, "Share of the training images to hold out and score, for choosing settings.", limit=HELD_OUT
     )
 
     def __post_init__(self) -> None:

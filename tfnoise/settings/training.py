@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, SIDE, Role, at_least, plugin_setting, setting
+from tfnoise.settings.base import (
+    IMAGENET_WEIGHTS,
+    POSITIVE,
+    SIDE,
+    Role,
+    at_least,
+    original,
+    plugin_setting,
+    resolved,
+    setting,
+)
 from tfnoise.settings.choices import METHODS, MODES, NETWORKS, RECIPES
 from tfnoise.settings.data import CodebookSettings
 
@@ -15,49 +25,26 @@ PRECISIONS = ("float32", "bfloat16", "float16")
 class RunSettings(CodebookSettings):
     """What `train` and `transfer` share."""
 
-    epochs: float | None = setting(
-        None,
-        "Passes over the training images. Default: the recipe's.",
-        limit=POSITIVE,
-        is_original=True,
-        is_derived=True,
-    )
+    epochs: float | None = resolved("Passes over the training images. Default: the recipe's.", limit=POSITIVE)
     steps: int | None = setting(None, "Updates to make, whatever the epochs and the amount of data.", limit=at_least(1))
-    batch_size: int | None = setting(
-        None,
-        "Images in one update, over all devices. Default: the recipe's.",
-        limit=at_least(2),
-        is_original=True,
-        is_derived=True,
+    batch_size: int | None = resolved(
+        "Images in one update, over all devices. Default: the recipe's.", limit=at_least(2)
     )
-    micro_batch: int | None = setting(
-        None,
-        "Most images in one pass on one device. Default: what fits in about 5 GB.",
-        limit=at_least(2),
-        is_original=True,
+    micro_batch: int | None = original(
+        None, "Most images in one pass on one device. Default: what fits in about 5 GB.", limit=at_least(2)
     )
-    learning_rate: float | None = setting(
-        None, "Peak learning rate. Default: the recipe's.", limit=POSITIVE, is_original=True, is_derived=True
-    )
-    flip: bool | None = setting(
-        None,
-        "Mirror training images. Default: unless that turns one class into another.",
-        is_original=True,
-        is_derived=True,
-    )
+    learning_rate: float | None = resolved("Peak learning rate. Default: the recipe's.", limit=POSITIVE)
+    flip: bool | None = resolved("Mirror training images. Default: unless that turns one class into another.")
     robust: bool = setting(False, "The same as --method=robust.")
     method: str | None = setting(
         None,
         "How labels become a loss; robust gives less weight to labels that may be wrong. Default: plain.",
         choices=METHODS,
     )
-    precision: str | None = setting(
-        None,
-        "Arithmetic for training. Default: the fastest that the device has natively.",
-        choices=PRECISIONS,
-        is_original=True,
+    precision: str | None = original(
+        None, "Arithmetic for training. Default: the fastest that the device has natively.", choices=PRECISIONS
     )
-    xla: bool | None = setting(None, "Compile the gradient with XLA. Default: on GPUs only.", is_original=True)
+    xla: bool | None = original(None, "Compile the gradient with XLA. Default: on GPUs only.")
     checkpoint_seconds: float = setting(30.0, "Least time between checkpoints.", limit=at_least(0), role=Role.PLACE)
     run_dir: str | None = setting(
         None, "Folder for the run. Default: under runs/, named after the settings.", role=Role.PLACE
@@ -81,13 +68,9 @@ class RunSettings(CodebookSettings):
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(RunSettings):
     command: ClassVar[str] = "train"
-    model: str = setting("fast", "The network.", choices=NETWORKS, is_original=True)
-    recipe: str | None = setting(
-        None,
-        "Optimiser, schedule and augmentation. Default: the one made for the network.",
-        choices=RECIPES,
-        is_original=True,
-        is_derived=True,
+    model: str = original("fast", "The network.", choices=NETWORKS)
+    recipe: str | None = resolved(
+        "Optimiser, schedule and augmentation. Default: the one made for the network.", choices=RECIPES
     )
 
 
@@ -95,29 +78,15 @@ class TrainSettings(RunSettings):
 class TransferSettings(RunSettings):
     command: ClassVar[str] = "transfer"
     plugin: tuple[str, ...] = plugin_setting()
-    model_dir: str = setting(
-        IMAGENET_WEIGHTS,
-        "What to start from: a run, ImageNet weights, a .keras file or FILE.py:NAME.",
-        role=Role.MODEL,
-        is_original=True,
+    model_dir: str = original(
+        IMAGENET_WEIGHTS, "What to start from: a run, ImageNet weights, a .keras file or FILE.py:NAME.", role=Role.MODEL
     )
-    mode: str = setting(
-        "features",
-        "Train a new head on the frozen backbone, all weights, or the network from nothing.",
-        choices=MODES,
-        is_original=True,
+    mode: str = original(
+        "features", "Train a new head on the frozen backbone, all weights, or the network from nothing.", choices=MODES
     )
-    learning_rate: float | None = setting(
-        None,
-        "Adam's peak rate. Default: chosen on images held out of the training set.",
-        limit=POSITIVE,
-        is_original=True,
-        is_derived=True,
+    learning_rate: float | None = resolved(
+        "Adam's peak rate. Default: chosen on images held out of the training set.", limit=POSITIVE
     )
-    network_size: int | None = setting(
-        None,
-        "Side at which the network sees the images. Default: their own, or the model's if that is larger.",
-        limit=SIDE,
-        is_original=True,
-        is_derived=True,
+    network_size: int | None = resolved(
+        "Side at which the network sees the images. Default: their own, or the model's if that is larger.", limit=SIDE
     )

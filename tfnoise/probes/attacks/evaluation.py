@@ -18,7 +18,7 @@ from tfnoise.labels.draws import uniform_by_key
 from tfnoise.labels.noise_models import read_array
 from tfnoise.models.loading import load_model
 from tfnoise.models.model import Model
-from tfnoise.models.scoring import batch_size_for, pixel_batches
+from tfnoise.models.scoring import Scorer, batch_size_for, pixel_batches
 from tfnoise.models.subjects import dataset_for, images_to_score, match_classes
 from tfnoise.probes.attacks.goals import NO_AIM, AttackBatch, training_loss
 from tfnoise.probes.attacks.methods import Attacker, loss_of
@@ -220,13 +220,12 @@ def _read_perturbation(path: Path, model: Model, epsilon: float) -> np.ndarray:
 
 def _judge_for(model: Model) -> Judge:
     """Float32 scores from a graph that the attack has not touched: for a run, its export."""
-    exported = model.path / run_files.SAVED_MODEL
-    scores = load_model(ModelSettings(model_dir=str(exported))).scores if model.run else model.scores
-    function = tf.function(scores, [tf.TensorSpec([None, model.rule.height, model.rule.width, 3])], autograph=False)
-    size = batch_size_for(*model.seen)
+    exported = load_model(ModelSettings(model_dir=str(model.path / run_files.SAVED_MODEL))) if model.run else model
+    scorer = Scorer(exported.scores, model.rule, model.seen)
 
     def judge(images: np.ndarray) -> np.ndarray:
-        found = np.concatenate([function(images[first : first + size]) for first in range(0, len(images), size)])
+        size = scorer.batch_size
+        found = np.concatenate([scorer(images[first : first + size]) for first in range(0, len(images), size)])
         if np.isnan(found).any():
             raise UserError("The model's scores are NaN for some images, so its accuracy cannot be judged.")
         return found

@@ -15,11 +15,10 @@ from tfnoise.data.dataset import Examples
 from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
 from tfnoise.labels.noise_models import read_array
 from tfnoise.models.classifier import Classifier
-from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.loading import load_model
 from tfnoise.models.model import Model
-from tfnoise.models.scoring import batch_size_for, one_ahead, pixel_batches
+from tfnoise.models.scoring import Scorer, batch_size_for, one_ahead, pixel_batches
 from tfnoise.models.subjects import dataset_for, match_classes
 from tfnoise.probes.outputs import probe_folder, record
 from tfnoise.probes.similarity.geometry import ClassLayout, Geometry
@@ -161,20 +160,17 @@ def _reader(model: Model) -> Callable[[np.ndarray], Layers]:
     names: list[str] = []
 
     def layers(images: tf.Tensor) -> list[tf.Tensor]:
-        with fixed_weights():
-            found = model.activations(images) if model.activations else {}
-            classifier = model.classifier
-            scores = classifier.feature_scores(found[FEATURES]) if classifier else model.scores(images)
+        found = model.activations(images) if model.activations else {}
+        scores = model.classifier.feature_scores(found[FEATURES]) if model.classifier else model.scores(images)
         found[SOFTMAX] = tf.nn.softmax(tf.cast(scores, tf.float64))  # rounding would hide that it sums to 1
         names[:] = found  # a traced function would sort a dict's keys
         return [values if name == SOFTMAX else tf.cast(values, tf.float32) for name, values in found.items()]
 
-    signature = [tf.TensorSpec([None, model.rule.height, model.rule.width, 3], tf.uint8)]
-    function = tf.function(lambda pixels: layers(tf.cast(pixels, tf.float32) / 255), signature, autograph=False)
+    scorer = Scorer(layers, model.rule, is_fixed=True)
 
     def read(pixels: np.ndarray) -> Layers:
-        outputs = function(pixels)
-        return dict(zip(names, map(np.asarray, outputs), strict=True))
+        outputs = scorer(pixels)
+        return dict(zip(names, outputs, strict=True))
 
     return read
 
