@@ -66,8 +66,9 @@ def test_a_run_is_a_keras_model(finished_runs, split_folder, target, capsys):
         api.load_model("model.keras").scores(pixels),
     ):
         np.testing.assert_allclose(found, scores, atol=1e-3)
-    with pytest.raises(UserError, match="from 0 to 1, or uint8"):
-        loaded.scores(pixels.astype(np.float32))
+    for score in (loaded.scores, model.predict):
+        with pytest.raises(UserError, match="from 0 to 1, or uint8"):
+            score(pixels.astype(np.float32))
 
     before = {name: weight.numpy() for name, weight in model.named_weights().items()}
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))

@@ -1,6 +1,7 @@
 """A user's own network, loss, method and noise."""
 
 import csv
+import functools
 import shutil
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from tfnoise.models.runs import read_weights
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.training.devices import choose_devices
+from tfnoise.training.methods.custom import method_for
 from tfnoise.training.run_folder import RunFolder
 from tfnoise.training.trainer import Trainer
 
@@ -46,11 +48,15 @@ def net(shape):
     return keras.Sequential([keras.Input(shape), *block, layers.Dropout(0.2), layers.Conv2D(8, 3, 2)])
 
 class Doubled(layers.Layer):
+    def __init__(self, width):
+        super().__init__()
+        self.gain = self.add_weight((width,), "ones")
+
     def call(self, maps):
-        return 2 * maps
+        return 2 * self.gain * maps
 
 def odd_net(shape):
-    return keras.Sequential([keras.Input(shape), layers.Conv2D(8, 3), Doubled()])
+    return keras.Sequential([keras.Input(shape), layers.Conv2D(8, 3), Doubled(8), layers.Lambda(lambda x: x + 1)])
 
 def gce(labels, logits):
     return (1 - ops.sum(labels * ops.softmax(logits), axis=1) ** 0.7) / 0.7
@@ -86,7 +92,7 @@ def test_a_stock_backbone_learns_and_opens_without_its_file(mine, target, monkey
     monkeypatch.setattr("tfnoise.training.warm_up._MOST_STEPS", 30)
     run = api.train(**mine | OWN | {"epochs": 10, "checkpoint_seconds": 30}, target=target, run_dir="run")
     assert run["test_accuracy"] > 0.85 and 0 < run["realised_noise_rate"] <= 0.1
-    assert np.abs(weights_of("run")["backbone.4.moving_mean"]).max() > 0.05
+    assert np.abs(weights_of("run")["backbone.4"]).max() > 0.05
     Path("mine.py").rename("away.py")
     assert (
         api.predict("run")["accuracy"]
@@ -96,6 +102,8 @@ def test_a_stock_backbone_learns_and_opens_without_its_file(mine, target, monkey
     with pytest.raises(UserError, match="--plugin"):
         api.attack("run", attack="fgsm", loss="own")
     assert api.attack("run", attack="fgsm", loss="own", epsilon=0.3, plugin="away.py")["results"][0]["accuracy"] < 0.7
+    api.load_model("run").keras.save("saved.keras")
+    assert api.predict("saved.keras", source=mine["source"])["accuracy"] == run["test_accuracy"]
     layers = api.cca("run", model_dir="run")["layers"]
     assert [row["layer"] for row in layers] == ["block1", "block2", "softmax"]
     assert all(row["distance"] < 1e-3 < row["random"] for row in layers[1:])
@@ -146,6 +154,28 @@ def test_a_run_with_custom_layers_opens_through_its_export_and_executes_nothing(
     with pytest.raises(UserError, match=r"executes no code.*odd_net.*--plugin"):
         api.transfer(**again)
     assert api.transfer(**again, plugin="mine.py", mode="full")["test_accuracy"] > 0.85
+    assert api.cca("run", model_dir="run", plugin="mine.py")["layers"][0]["random"] > 0
+    write_lines("mine.py", MINE.replace("2 * self.gain", "3 * self.gain"))
+    with pytest.raises(UserError, match="has changed since"):
+        api.load_model("run", plugin="mine.py")
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        keras.losses.CategoricalCrossentropy,
+        keras.losses.CategoricalCrossentropy(from_logits=True),
+        keras.losses.SparseCategoricalCrossentropy(),
+        keras.losses.categorical_crossentropy,
+        functools.partial(keras.losses.categorical_crossentropy, from_logits=True),
+        keras.losses.KLDivergence(),
+    ],
+)
+def test_kerass_own_losses_get_what_they_were_made_for(loss):
+    labels, logits = tf.constant([0, 2]), tf.constant([[1.0, -2.0, 0.5], [3.0, 0.0, -1.0]])
+    batch = api.Batch(labels, tf.one_hot(labels, 3), logits, None, None, None, {})
+    expected = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    np.testing.assert_allclose(method_for(PlugIn.of(loss)).loss(batch), expected, rtol=1e-4)
 
 
 def test_its_source_is_part_of_a_runs_identity(mine):
@@ -192,14 +222,19 @@ def test_a_keras_classifier_is_a_source_and_a_judge_and_is_left_as_it_was(mine):
 
 
 def test_a_study_takes_files_and_objects(mine):
-    def squared(labels, logits):
-        return keras.ops.sum((labels - logits) ** 2, axis=1)
+    def squared(labels, logits, weight):
+        return weight * keras.ops.sum((labels - logits) ** 2, axis=1)
 
-    given = {"source": mine["source"], "model": "mine.py:odd_net", "method": [squared], "steps": 2}
+    given = {
+        "source": mine["source"],
+        "model": "mine.py:odd_net",
+        "method": [functools.partial(squared, weight=0.5)],
+        "steps": 2,
+    }
     result = api.study(**given, probe="attack --attack=fgsm --loss=own", also="--method=robust", jobs=2)
     assert not result["failed"] and result["finished"] == 2
     rows = list(csv.DictReader(Path(result["results"]).read_text().splitlines()))
-    assert {(row["model"], row["method"]) for row in rows} == {("odd_net", "squared"), ("odd_net", "robust")}
+    assert {(row["model"], row["method"]) for row in rows} == {("odd_net", "squared_weight_0_5"), ("odd_net", "robust")}
     assert any("loss=own" in row["probe"] for row in rows)
 
 

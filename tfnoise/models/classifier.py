@@ -17,6 +17,8 @@ from tfnoise.runtime.errors import UserError, listed
 from tfnoise.settings.choices import NETWORKS
 
 CUSTOM_SHAPE = "custom_shape"
+_LEEWAY = 0.5  # for pixels beyond 0 and 1, as an unclipped perturbation has
+_IMAGES_CHECKED = 64
 _CODEBOOK = "head.codebook"
 
 
@@ -102,8 +104,13 @@ class Classifier(BuiltModel):
         about, architecture = config["blueprint"], config["architecture"]
         custom = Custom.from_architecture(architecture, tuple(about[CUSTOM_SHAPE])) if architecture else None
         if architecture and not custom:
-            raise ValueError("its backbone has custom layers, which must be given as custom_objects")
+            raise ValueError("its backbone has custom layers, which must be in a keras.saving.custom_object_scope")
         return cls(Blueprint.from_json(about, custom), np.zeros(config["codebook"]) if config["codebook"] else None)
+
+    def predict(self, x: Any, *arguments: Any, **options: Any) -> np.ndarray:
+        if isinstance(x, np.ndarray) or tf.is_tensor(x):
+            checked_images(x[:: max(1, len(x) // _IMAGES_CHECKED)])
+        return super().predict(x, *arguments, **options)
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, int]:
         return input_shape[0], len(self.blueprint.classes)
@@ -202,3 +209,15 @@ def transferred(source: Blueprint, dataset: Dataset, network_size: int | None = 
         )
     size = None if side == own or source.custom else side
     return Blueprint(source.model, tuple(dataset.classes), dataset.rule, source.wide, False, size, source.custom)
+
+
+def checked_images(images: Any) -> tf.Tensor:
+    """As float32 in [0, 1]. Floats up to 255 would score at chance without a sign."""
+    images = tf.convert_to_tensor(images)
+    if images.shape.rank != 4 or images.shape[3] != 3:
+        raise UserError(f"Images must have the shape [N, height, width, 3], but have {list(images.shape)}.")
+    images = tf.cast(images, tf.float32) / (255 if images.dtype == tf.uint8 else 1)
+    low, high = float(tf.reduce_min(images)), float(tf.reduce_max(images))
+    if low < -_LEEWAY or high > 1 + _LEEWAY:
+        raise UserError(f"Pixels must be from 0 to 1, or uint8, but these run from {low:g} to {high:g}.")
+    return images

@@ -41,7 +41,10 @@ def read_keras_file(path: Path) -> keras.Model:
         return keras.saving.load_model(path, compile=False)
     except (ValueError, TypeError, AttributeError, OSError, zipfile.BadZipFile) as error:
         reason = str(error).strip().partition("\n")[0][:300]
-        raise UserError(f"{path} cannot be loaded ({reason}). Try a SavedModel from model.export.") from error
+        raise UserError(
+            f"{path} cannot be loaded ({reason}). If it has custom or Lambda layers, give a SavedModel from "
+            "model.export or, as a backbone, FILE.py:NAME of a function that loads it."
+        ) from error
 
 
 def wrap_keras(model: keras.Model, settings: ModelSettings) -> Model:

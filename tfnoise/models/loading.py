@@ -3,19 +3,23 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
+
 from tfnoise.data.images import ResizeRule
 from tfnoise.models import export, pretrained, runs
 from tfnoise.models.backbones.custom import Custom
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.foreign import read_class_names, read_keras_file, read_saved_model, wrap_foreign, wrap_keras
 from tfnoise.models.model import Model
-from tfnoise.runtime.backend import keras
+from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import absolute
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.probes import ModelSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
+
+_ROUNDING = 1e-3
 
 
 def load_model(settings: ModelSettings) -> Model:
@@ -47,10 +51,22 @@ def load_backbone(settings: ModelSettings, height: int, width: int, purpose: str
     return dataclasses.replace(Model.of(classifier), original=classifier)
 
 
+def _require_same(model: Model, exported: Model, run: Path) -> None:
+    """The file may have been edited since the run was made. Only an edit that changes the network matters."""
+    images = tf.random.stateless_uniform([2, model.rule.height, model.rule.width, 3], [0, 0])
+    found, expected = model.scores(images).numpy(), exported.scores(images).numpy()
+    if not np.abs(found - expected).max() <= _ROUNDING * np.abs(expected).max():
+        raise UserError(
+            f"The code in --plugin gives other scores than {run} does. It has changed since the run was made."
+        )
+
+
 def _open(path: Path, settings: ModelSettings) -> Model:
     if (path / run_files.DESCRIPTION).exists():
         classifier = runs.load_run(path, settings.plugin)
         model = Model.of(classifier) if classifier else _open(path / run_files.SAVED_MODEL, settings)
+        if classifier and classifier.blueprint.custom and settings.plugin:
+            _require_same(model, _open(path / run_files.SAVED_MODEL, settings), path)
         return dataclasses.replace(model, run=read_json(path / run_files.DESCRIPTION))
     if (path / pretrained.WEIGHTS).exists():
         return Model.of(pretrained.load_pretrained(path))

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from tfnoise.data.images import ResizeRule
-from tfnoise.models.classifier import Classifier
+from tfnoise.models.classifier import Classifier, checked_images
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.storage import run_files
 from tfnoise.storage.files import fingerprint
 
 Function = Callable[[tf.Tensor], tf.Tensor]
-_LEEWAY = 0.5  # for pixels beyond 0 and 1, as an unclipped perturbation has
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,7 @@ class Model:
         """[N, K] logits in inference mode, from [N, H, W, 3] floats in [0, 1] or uint8."""
         if tf.is_symbolic_tensor(images):
             return self.function(images)
-        images = tf.convert_to_tensor(images)
-        if images.shape.rank != 4 or images.shape[3] != 3:
-            raise UserError(f"Images must have the shape [N, height, width, 3], but have {list(images.shape)}.")
-        images = tf.cast(images, tf.float32) / (255 if images.dtype == tf.uint8 else 1)
-        low, high = float(tf.reduce_min(images)), float(tf.reduce_max(images))
-        if low < -_LEEWAY or high > 1 + _LEEWAY:
-            raise UserError(f"Pixels must be from 0 to 1, or uint8, but these run from {low:g} to {high:g}.")
-        return self.function(images)
+        return self.function(checked_images(images))
 
     @property
     def keras(self) -> Any:
@@ -80,7 +72,8 @@ class Model:
         if self.run:
             raise UserError(
                 f"{purpose} needs the custom layers of {self.path}, and opening a run executes no code. "
-                f"If you trust the file that defines {self.run['model']}, name it again with --plugin=FILE.py."
+                f"If you trust the code of {self.run['model']}, name it again with --plugin=FILE.py. "
+                "In Python, give the file, the function or the model as plugin=."
             )
         raise UserError(
             f"{purpose} needs a run or ImageNet weights, but {self.path} offers only scores. "

@@ -70,12 +70,9 @@ def load_run(folder: Path, plug_ins: Sequence[object] = ()) -> Classifier | None
             + " ".join([f"--flagfile={quoted(folder / FLAGS)}", f"--run_dir={quoted(folder)}", *map(quoted, own)])
         )
     if shape := tuple(description.get(CUSTOM_SHAPE, ())):
-        named = find_plug_in(plug_ins, description["model"])
-        custom = (
-            Custom.of(named, *shape[:2])
-            if named
-            else Custom.from_architecture(read_json(folder / ARCHITECTURE)["keras"], shape)
-        )
+        custom = Custom.from_architecture(read_json(folder / ARCHITECTURE)["keras"], shape)
+        if custom is None and (named := find_plug_in(plug_ins, description["model"])):
+            custom = Custom.of(named, *shape[:2])
         if custom is None:
             return None
     return Classifier.from_weights(Blueprint.from_json(description, custom), read_weights(folder / WEIGHTS)[0])

@@ -93,7 +93,8 @@ class Settings:
         for field in dataclasses.fields(self):
             value, about = _converted(getattr(self, field.name), field), field.metadata
             if value is not None and about["choices"] and not isinstance(value, PlugIn):
-                value = choose(value, about["choices"], f"--{field.name}")
+                own = ["FILE.py:NAME"] if getattr(about["choices"], "takes_plug_ins", False) else []
+                value = choose(value, [*about["choices"], *own], f"--{field.name}")
             if value is not None and about["limit"] and not about["limit"][0](value):
                 raise UserError(f"--{field.name} must be {about['limit'][1]}, but is {value}.")
             object.__setattr__(self, field.name, value)

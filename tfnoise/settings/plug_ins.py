@@ -38,8 +38,7 @@ class PlugIn(str):
         if not isinstance(value, str):
             if not (callable(value) or hasattr(value, "loss")):
                 return None
-            inner = getattr(value, "func", value)
-            name = re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
+            name = _name_of(value)
             digest = hashlib.sha256(described(value, set()).encode()).hexdigest()[:16]
             return cls._made(f"{_IN_MEMORY}{digest[:8]}:{name}", name=name, _object=value, digest=digest)
         if match := _IN_A_FILE.fullmatch(value):
@@ -97,7 +96,9 @@ class PlugIn(str):
                 frames = traceback.extract_tb(error.__traceback__)
                 lines = [frame.lineno for frame in frames if frame.filename == str(getattr(self, "_path", None))]
                 place = f", line {lines[-1]}" if lines else ""
-                raise UserError(f"{self}{place}: {type(error).__name__}: {error}") from error
+                raise UserError(
+                    f"{self if hasattr(self, '_path') else self.name}{place}: {type(error).__name__}: {error}"
+                ) from error
 
         return call
 
@@ -119,6 +120,14 @@ class PlugIn(str):
                 pickled = self.guarded(cloudpickle.dumps)(self._object)
             path.write_text(f"import pickle\n\n{name} = pickle.loads({pickled!r})\n", encoding="utf-8")
         return self._made(f"{path}:{name}", name=name, _path=path)
+
+
+def _name_of(value: Any) -> str:
+    """With the numbers that it was given, so that a study's table tells its variants apart."""
+    inner = getattr(value, "func", value)
+    given = getattr(value, "keywords", None) or ({} if callable(value) else getattr(value, "__dict__", {}))
+    numbers = (f"_{name}_{one:g}" for name, one in given.items() if isinstance(one, int | float))
+    return re.sub(r"\W", "_", getattr(inner, "__name__", type(inner).__name__).strip("<>") + "".join(numbers))[:60]
 
 
 def short_name(choice: str) -> str:

@@ -34,7 +34,9 @@ def save_array(values: Any, folder: Path) -> str:
 def save_source(source: Any, folder: Path) -> str:
     """The same for `(images, labels)`, or such a pair for training and one for testing."""
     try:
-        first, second = source if isinstance(source, tuple | list) else ()
+        if not isinstance(source, tuple | list) or len(source) != 2:
+            raise ValueError("the labels are missing")
+        first, second = source
         is_split = isinstance(second, tuple | list) and len(second) == 2 and np.ndim(second[0]) > 2
         arrays: dict[str, np.ndarray] = {}
         for split, (images, labels) in ({"train_": first, "test_": second} if is_split else {"": source}).items():

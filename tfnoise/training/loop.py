@@ -9,6 +9,7 @@ import numpy as np
 from tfnoise.data.pipeline import Batches
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import bar, duration, say
+from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.training.board import Board
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan
@@ -44,7 +45,12 @@ class Loop:
         except FloatingPointError as error:
             raise UserError(
                 f"Training diverged by step {progress.step}: {error}. The last good checkpoint stays in "
-                f"{self._folder.path}. Start a new run with a --learning_rate below {self._plan.peak_rate:g}."
+                f"{self._folder.path}. Start a new run with a --learning_rate below {self._plan.peak_rate:g}"
+                + (
+                    ", or check your loss: it is given logits, not probabilities."
+                    if isinstance(self._plan.method, PlugIn)
+                    else "."
+                )
             ) from error
 
     def _run(self, progress: Progress, checkpoint_seconds: float) -> None:

@@ -132,7 +132,9 @@ class Stepper:
             )
             scores, plain = head.scores(outputs), head.loss(outputs, labels, self._plan.recipe.label_smoothing)
             one_hot, logits = tf.one_hot(labels, scores.shape[1]), head.rough_scale * scores
-            seen = Batch(labels, one_hot, logits, plain, index, inputs.progress, self._examples.rows(index))
+            seen = Batch(
+                labels, one_hot, logits, plain, index, tf.cast(inputs.progress, tf.float32), self._examples.rows(index)
+            )
             losses, state = losses_and_state(self._method, seen)
             loss = sum(penalties, tf.reduce_mean(losses))
             scaled = loss * self._loss_scale if self._is_scaled else loss

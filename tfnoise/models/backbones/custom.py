@@ -1,6 +1,7 @@
 """A user's Keras model as a backbone."""
 
 import functools
+import inspect
 import json
 import random as python_random
 import warnings
@@ -31,16 +32,17 @@ class Custom:
         return Network(functools.partial(CustomBackbone, self), "fast", _BYTES_PER_PIXEL)
 
     def untrained(self) -> "Custom":
-        return Custom(lambda shape: keras.models.clone_model(self.make(shape)), self.shape)
+        return Custom(lambda shape: _cloned(self.make(shape), thaw=True), self.shape)
 
     @classmethod
     def of(cls, plug_in: PlugIn, height: int, width: int) -> "Custom":
         """A function makes a model for images of that size. A ready model keeps any size that it has."""
         found = plug_in.load()
         if not isinstance(found, keras.Model):
-            return cls(plug_in.guarded(found), (height, width, 3))
+            takes_shape = not isinstance(found, type) or "input_shape" in inspect.signature(found).parameters
+            return cls(plug_in.guarded(found if takes_shape else lambda _: found()), (height, width, 3))
         if not found.built:
-            return cls(lambda _: keras.models.clone_model(found), (height, width, 3))
+            return cls(lambda _: _cloned(found), (height, width, 3))
         own = getattr(found, "input_shape", None)
         own = own if isinstance(own, tuple) and len(own) == 4 else (None, None, None, 3)
         return cls(lambda _: found, (own[1] or height, own[2] or width, own[3] or 3))
@@ -97,8 +99,8 @@ class CustomBackbone(Backbone):
         return {f"block{number}": block for number, block in enumerate(blocks, start=1)} | {"features": features}
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        """By their places: stock layers share bare names, and their paths count all the layers in the process."""
-        return {f"backbone.{place}.{weight.name}": weight for place, weight in enumerate(self.model.weights)}
+        """By place: stock layers share bare names, and their numbered ones count every layer in the process."""
+        return {f"backbone.{place}": weight for place, weight in enumerate(self.model.weights)}
 
     def batch_statistics(self) -> dict[str, keras.Variable]:
         weights = self.named_weights()
@@ -137,14 +139,35 @@ def _own_copy(custom: Custom, images: tf.Tensor) -> keras.Model:
         if not isinstance(model, keras.Model):
             raise UserError(f"The network's function must return a keras.Model, but returned {model!r}.")
     theirs = model.get_weights() if len(made) < len(model.weights) else None
-    model = keras.models.clone_model(model) if theirs else model
+    model = _cloned(model) if theirs else model
     try:
+        if isinstance(model, keras.Sequential) and not model.built:
+            model.build((None, *custom.shape))  # the first call would fix the size of the batch too
         model(images)
     except (ValueError, TypeError, tf.errors.OpError) as error:
         raise UserError(f"The model cannot take images of {custom.shape}: {error}") from error
     if theirs:
         model.set_weights(theirs)
     return model
+
+
+def _cloned(layer: keras.Layer, thaw: bool = False) -> Any:
+    """With new random weights. A layer without any is shared, as a `Lambda` cannot be made from its configuration."""
+    if layer.built and not layer.variables:
+        return layer
+    if isinstance(layer, keras.Sequential | keras.Function):
+        return keras.models.clone_model(layer, clone_function=functools.partial(_cloned, thaw=thaw))
+    try:
+        config, parameters = layer.get_config(), inspect.signature(type(layer).__init__).parameters
+        if all(one.kind is not one.VAR_KEYWORD for one in parameters.values()):
+            config = {name: value for name, value in config.items() if name in parameters}
+        clone = type(layer).from_config(config)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise UserError(
+            f"{type(layer).__name__} cannot be copied. Give it a get_config that returns its arguments."
+        ) from error
+    clone.trainable = thaw or layer.trainable
+    return clone
 
 
 def _architecture(model: keras.Model) -> str:

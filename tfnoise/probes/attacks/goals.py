@@ -129,13 +129,15 @@ def training_loss(model: Model, settings: AttackSettings) -> Objective:
                 f"--loss=own needs {name}, and opening a run executes no code. If you trust that file, name it again "
                 "with --plugin=FILE.py."
             )
+        if model.run and plug_in.digest != model.run["identity"]["plug_ins"]["method"]:
+            raise UserError(f"{plug_in} is not the code that the run was trained with, so it is not its own loss.")
         if (method := method_for(plug_in)).initial_state(1, len(model.classes)):
             raise UserError(f"{name} keeps state for each training image, so it has no loss on test images.")
 
     def values(images: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         outputs, head, wanted = classifier.outputs(images), classifier.head, aims if settings.targeted else labels
         scores, one_hot = head.scores(outputs), tf.one_hot(wanted, len(model.classes))
-        plain, done = head.loss(outputs, wanted, smoothing), tf.ones([], tf.float64)
+        plain, done = head.loss(outputs, wanted, smoothing), tf.ones([])
         losses, _ = losses_and_state(
             method, Batch(wanted, one_hot, head.rough_scale * scores, plain, 0 * wanted, done, {})
         )

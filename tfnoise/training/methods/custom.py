@@ -1,7 +1,7 @@
 """Finds a method, which may be a user's loss or class, and checks what it returns."""
 
 import copy
-from collections.abc import Callable
+from typing import Any
 
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError, listed
@@ -9,15 +9,24 @@ from tfnoise.settings.choices import METHODS
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.training.methods.method import Batch, Method
 
+_OF_PROBABILITIES = ("crossentropy", "kl_divergence", "poisson", "dice", "tversky")
+
 
 class FromLoss(Method):
-    """A Keras loss of one-hot labels and logits."""
+    """A Keras loss. One of Keras's own that was made for probabilities or for class numbers is given those."""
 
-    def __init__(self, loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -> None:
-        self._loss = loss.call if isinstance(loss, keras.losses.Loss) else loss  # before its mean over the batch
+    def __init__(self, loss: Any) -> None:
+        is_object = isinstance(loss, keras.losses.Loss)
+        self._loss = loss.call if is_object else loss  # before its mean over the batch
+        function = getattr(loss, "fn", None) or getattr(loss, "func", loss)
+        name = getattr(function, "__name__", "") if getattr(function, "__module__", "").startswith("keras") else ""
+        from_logits = getattr(loss, "from_logits", getattr(loss, "keywords", {}).get("from_logits", False))
+        self._takes_chances = not from_logits and any(word in name for word in _OF_PROBABILITIES)
+        self._is_sparse = name.startswith("sparse")
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        return self._loss(batch.one_hot, batch.logits)
+        outputs = tf.nn.softmax(batch.logits) if self._takes_chances else batch.logits
+        return self._loss(batch.labels if self._is_sparse else batch.one_hot, outputs)
 
 
 def method_for(choice: str) -> Method:

@@ -15,7 +15,7 @@ class Batch:
     logits: Tensor  # [N, K] float32
     plain_loss: Tensor  # [N]: cross-entropy with the recipe's label smoothing, or Smooth L1 for tensor labels
     index: Tensor  # [N] int64: each example's row among the dataset's training images
-    progress: Tensor  # the share of the run's steps that are done, as float64
+    progress: Tensor  # the share of the run's steps that are done
     state: dict[str, Tensor]  # these examples' rows of `initial_state`, as they were before this step
 
 

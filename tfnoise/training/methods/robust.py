@@ -13,7 +13,7 @@ _TRUSTED_OVER_CHANCE = 6  # among many classes, a right label is often far behin
 
 class Robust(Method):
     def loss(self, batch: Batch) -> tf.Tensor:
-        strength = tf.cast(tf.clip_by_value((batch.progress - _START) / (_FULL - _START), 0, 1), tf.float32)
+        strength = tf.clip_by_value((batch.progress - _START) / (_FULL - _START), 0, 1)
         return batch.plain_loss * label_weights(batch.logits, batch.labels, strength)
 
 
