@@ -47,9 +47,14 @@ def read_keras_file(path: Path) -> keras.Model:
         ) from error
 
 
+def wrap_classifier(classifier: Classifier) -> Model:
+    """One that the user gave, in place of a run."""
+    return dataclasses.replace(Model.of(classifier), original=classifier)
+
+
 def wrap_keras(model: keras.Model, settings: ModelSettings) -> Model:
     if isinstance(model, Classifier):
-        return dataclasses.replace(Model.of(model), original=model)
+        return wrap_classifier(model)
     inputs = getattr(model, "inputs", None) or [keras.Input((None, None, 3))]
     if inputs[1:]:
         raise UserError(f"The model has {len(inputs)} inputs, but must take only images.")

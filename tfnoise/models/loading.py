@@ -9,7 +9,14 @@ from tfnoise.data.images import ResizeRule
 from tfnoise.models import export, pretrained, runs
 from tfnoise.models.backbones.custom import Custom
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.models.foreign import read_class_names, read_keras_file, read_saved_model, wrap_foreign, wrap_keras
+from tfnoise.models.foreign import (
+    read_class_names,
+    read_keras_file,
+    read_saved_model,
+    wrap_classifier,
+    wrap_foreign,
+    wrap_keras,
+)
 from tfnoise.models.model import Model
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError
@@ -44,11 +51,11 @@ def load_backbone(settings: ModelSettings, height: int, width: int, purpose: str
         (model := load_model(settings)).require_classifier(purpose)
         return model
     if isinstance(ours := plug_in.load(), Classifier):
-        return dataclasses.replace(Model.of(ours), original=ours)
+        return wrap_classifier(ours)
     classifier = Classifier(
         Blueprint(plug_in.name, ("",), ResizeRule(height, width), custom=Custom.of(plug_in, height, width))
     )
-    return dataclasses.replace(Model.of(classifier), original=classifier)
+    return wrap_classifier(classifier)
 
 
 def _require_same(model: Model, exported: Model, run: Path) -> None:

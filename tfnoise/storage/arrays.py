@@ -28,7 +28,12 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
 
 def save_array(values: Any, folder: Path) -> str:
     """Under the hash of its content, so that a run on it resumes and another process can read it."""
-    return _saved({"": np.asarray(values)}, folder, ".npy")
+    array = np.asarray(values)
+    with locked(path := folder / f"{_content_name({'': array})}.npy"):
+        if not path.exists():
+            with staged(path) as stage, stage.open("wb") as file:
+                np.save(file, array)
+    return str(path)
 
 
 def save_source(source: Any, folder: Path) -> str:
@@ -47,20 +52,17 @@ def save_source(source: Any, folder: Path) -> str:
             arrays |= {f"{split}images": np.asarray(images), f"{split}labels": labels}
     except (ValueError, TypeError) as error:
         raise UserError(f"source must be a path or (images, labels), with images of one size: {error}.") from error
-    return _saved(arrays, folder, ".npz")
+    with locked(path := folder / f"{_content_name(arrays)}.npz"):
+        if not path.exists():
+            write_arrays(path, arrays)
+    return str(path)
 
 
-def _saved(arrays: dict[str, np.ndarray], folder: Path, suffix: str) -> str:
+def _content_name(arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name, array in arrays.items():
         if array.dtype == object:
             raise UserError("An array must hold numbers, in rows of one size.")
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
         digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-    with locked(path := folder / f"arrays-{digest.hexdigest()[:10]}{suffix}"):
-        if not path.exists() and suffix == ".npz":
-            write_arrays(path, arrays)
-        elif not path.exists():
-            with staged(path) as stage, stage.open("wb") as file:
-                np.save(file, arrays[""])
-    return str(path)
+    return f"arrays-{digest.hexdigest()[:10]}"
