@@ -13,6 +13,7 @@ from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.past import note_audit
 from tfnoise.data.people.reading import label_words
 from tfnoise.data.selection import Selection, select
+from tfnoise.probes.audit.findings import RESULT, Findings, write_findings
 from tfnoise.probes.audit.judges import opinions
 from tfnoise.probes.audit.review import write_review
 from tfnoise.reporting.intervals import wilson
@@ -26,7 +27,7 @@ from tfnoise.storage.journal import Journal
 from tfnoise.storage.outputs import adopt, is_free, output, refuse_inputs, require_free
 from tfnoise.storage.tables import write_table
 
-ISSUES, REPORT, RESULT, MATRIX = "issues.csv", "report.html", "audit.json", "estimated_matrix.csv"
+ISSUES, REPORT, MATRIX = "issues.csv", "report.html", "estimated_matrix.csv"
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
 _LEAST_AGREEMENT = 1 / 3
 
@@ -63,9 +64,16 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
             "labels": selection.label_set.name if selection.label_set else None,
             "judge": judge,
             "agreement": float(agreement),
+            "warnings": [],
+            "selection": selection.fingerprint,
             "images": len(examples),
             "flagged": int(estimate.is_flagged.sum()),
             "estimated_noise_rate": estimate.rate,
+            "noise_rate_interval": [estimate.rate, estimate.rate],
+            "outliers": 0,
+            "poor_quality": 0,
+            "copy_groups": 0,
+            "confused_pairs": [],
             "test_noise_rate": float(estimate.is_flagged[len(train) :].mean()) if len(test) else None,
             "careless_rate": estimate.careless_rate,
             "careless_share": estimate.careless_share,
@@ -82,9 +90,24 @@ def audit(settings: AuditSettings) -> dict[str, Any]:
             ["true", *classes],
             ([name, *row] for name, row in zip(classes, estimate.matrix.round(6).tolist(), strict=True)),
         )
+        others = np.where(np.eye(len(classes), dtype=bool)[examples.labels], -np.inf, scores)
+        count = len(examples)
+        findings = Findings(
+            result,
+            examples.row,
+            examples.labels,
+            estimate.doubt,
+            estimate.is_flagged,
+            others.argmax(axis=1),
+            1 - estimate.doubt,
+            np.zeros(count, bool),
+            np.full(count, ""),
+            np.zeros(count, int),
+        )
+        write_findings(folder, findings)
         with output(folder / RESULT) as stage:
             stage.write_text(to_json(result), encoding="utf-8")
-        write_review(folder / REPORT, result, classes, examples, estimate, order, dropped)
+        write_review(folder / REPORT, findings, dataset, estimate.matrix)
         journal.finish()
     return result
 

@@ -1,5 +1,6 @@
 """The page on which a person goes through the suspects."""
 
+import dataclasses
 import io
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tfnoise.checks.estimation import Estimate
-from tfnoise.data.dataset import Examples
+from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.images import ResizeRule
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.reading import label_words
 from tfnoise.labels.hierarchies import readable
+from tfnoise.probes.audit.findings import Findings
 from tfnoise.reporting import figures
 from tfnoise.reporting.pages import image_address, write_page
 from tfnoise.storage.files import fingerprint
@@ -21,23 +22,18 @@ MOST_SHOWN = 2000
 _SHOWN_PAST_THE_FLAGGED, _PAIRS_SHOWN, _PHOTO_SIDE = 60, 10, 176
 
 
-def write_review(
-    path: Path,
-    result: dict[str, Any],
-    classes: list[str],
-    examples: Examples,
-    estimate: Estimate,
-    order: np.ndarray,
-    dropped: list[str],
-) -> None:
+def write_review(path: Path, findings: Findings, dataset: Dataset, matrix: np.ndarray) -> None:
+    result, classes, order = findings.result, dataset.classes, np.argsort(-findings.score, kind="stable")
+    examples = dataclasses.replace(dataset.examples[findings.row], labels=findings.labels)
+    dropped = sorted(set(dataset.examples.ids) - set(examples.ids))
     shown = order[: min(MOST_SHOWN, result["flagged"] + _SHOWN_PAST_THE_FLAGGED)]
     suspects = [
         {
             "id": examples.ids[row],
             "given": int(examples.labels[row]),
-            "suggested": int(estimate.suggested[row]),
-            "score": float(estimate.doubt[row]),
-            "flagged": bool(estimate.is_flagged[row]),
+            "suggested": int(findings.suggested[row]),
+            "score": float(findings.score[row]),
+            "flagged": bool(findings.flagged[row]),
             "picture": picture,
         }
         for row, picture in zip(shown, _pictures(examples[shown]), strict=True)
@@ -65,8 +61,8 @@ def write_review(
         title=f"Label audit of {result['dataset']}",
         result=result,
         data=data,
-        matrix=image_address(figures.noise_figure(estimate.matrix, classes)),
-        pairs=_commonest_mistakes(estimate.matrix, data["names"]),
+        matrix=image_address(figures.noise_figure(matrix, classes)),
+        pairs=_commonest_mistakes(matrix, data["names"]),
         is_pixelated=not examples.rule.is_photo,
     )
 
