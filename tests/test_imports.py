@@ -8,7 +8,9 @@ from helpers import ROOT
 from tfnoise.__main__ import APPS
 
 # Each may import only those before it.
-PACKAGES = "runtime settings storage cli labels checks reporting data models training probes studies".split()
+PACKAGES = (
+    "runtime settings storage cli labels checks reporting data models training probes review exporting studies".split()
+)
 WITHOUT_TENSORFLOW = "settings storage cli labels checks reporting studies".split()
 
 

@@ -14,6 +14,8 @@ APPS = {
     "attack": "tfnoise.attack",
     "cca": "tfnoise.cca",
     "audit": "tfnoise.audit",
+    "review": "tfnoise.review.app",
+    "export": "tfnoise.export",
     "study": "tfnoise.study",
     "report": "tfnoise.report",
     "images": "data_prep.images",

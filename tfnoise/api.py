@@ -18,7 +18,9 @@ from tfnoise.settings.data import (
     SubsetSettings,
     TargetSettings,
 )
+from tfnoise.settings.export import ExportSettings
 from tfnoise.settings.probes import AttackSettings, AuditSettings, ModelSettings, PredictSettings, SimilaritySettings
+from tfnoise.settings.review import ReviewSettings
 from tfnoise.settings.studies import ReportSettings, StudySettings
 from tfnoise.settings.training import TrainSettings, TransferSettings
 
@@ -32,6 +34,7 @@ __all__ = [
     "AuditSettings",
     "Batch",
     "DataSettings",
+    "ExportSettings",
     "HierarchySettings",
     "LabelSettings",
     "Method",
@@ -40,6 +43,7 @@ __all__ = [
     "PredictSettings",
     "PruneSettings",
     "ReportSettings",
+    "ReviewSettings",
     "SimilaritySettings",
     "StudySettings",
     "SubsetSettings",
@@ -52,6 +56,7 @@ __all__ = [
     "bake_images",
     "bake_subset",
     "cca",
+    "export",
     "load_model",
     "make_hierarchy",
     "make_labels",
@@ -60,6 +65,7 @@ __all__ = [
     "predict",
     "prune",
     "report",
+    "review",
     "study",
     "train",
     "transfer",
@@ -126,6 +132,16 @@ def cca(settings: SimilaritySettings | Any = None, **keywords: Any) -> Result:
 def audit(settings: AuditSettings | Any = None, **keywords: Any) -> Result:
     """Finds wrong labels."""
     return _call("probes.audit.auditing:audit", AuditSettings, "source", settings, keywords)
+
+
+def review(settings: ReviewSettings | Any = None, **keywords: Any) -> Result:
+    """Serves the review page until it is stopped, and audits first if need be."""
+    return _call("review.serving:review", ReviewSettings, "source", settings, keywords)
+
+
+def export(settings: ExportSettings | Any = None, **keywords: Any) -> Result:
+    """Writes a cleaned dataset, or a model for another runtime."""
+    return _call("exporting.command:export", ExportSettings, "source", settings, keywords)
 
 
 def study(settings: StudySettings | Any = None, **keywords: Any) -> Result:

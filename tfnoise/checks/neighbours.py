@@ -50,10 +50,7 @@ def top_matches(queries: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.n
 
 
 def _largest(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    if count == 1:
-        columns = values.argmax(axis=1)[:, None]
-    else:
-        columns = np.argpartition(values, -count, axis=1)[:, -count:]
+    columns = values.argmax(axis=1)[:, None] if count == 1 else np.argpartition(values, -count, axis=1)[:, -count:]
     return columns.astype(np.int32), np.take_along_axis(values, columns, 1)
 
 
