@@ -19,7 +19,8 @@ from tfnoise.settings.data import (
     TargetSettings,
 )
 from tfnoise.settings.export import ExportSettings
-from tfnoise.settings.probes import AttackSettings, AuditSettings, ModelSettings, PredictSettings, SimilaritySettings
+from tfnoise.settings.prediction import PredictSettings
+from tfnoise.settings.probes import AttackSettings, AuditSettings, ModelSettings, SimilaritySettings
 from tfnoise.settings.review import ReviewSettings
 from tfnoise.settings.studies import ReportSettings, StudySettings
 from tfnoise.settings.training import TrainSettings, TransferSettings

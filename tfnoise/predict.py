@@ -2,7 +2,7 @@
 
 from tfnoise import api
 from tfnoise.cli.command import Command, Result
-from tfnoise.settings.probes import PredictSettings
+from tfnoise.settings.prediction import PredictSettings
 from tfnoise.storage.tables import format_table
 
 

@@ -21,7 +21,7 @@ from tfnoise.models.scoring import Scorer
 from tfnoise.models.subjects import dataset_for, images_to_score, match_classes
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import bar, say
-from tfnoise.settings.probes import PredictSettings
+from tfnoise.settings.prediction import PredictSettings
 
 
 def predict(settings: PredictSettings) -> dict[str, Any]:

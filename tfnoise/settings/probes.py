@@ -37,20 +37,6 @@ class ModelSettings(DataSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSettings(ModelSettings):
-    paths: tuple[str, ...] = setting((), "Image files or folders. With none, the model is scored on the dataset.")
-    labels: str | None = setting(
-        None, "When scoring a dataset: a label set to score against, or none. Default: the run's."
-    )
-    split: str = setting("test", "When scoring a dataset: which images.", choices=("test", "train"))
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.paths and (self.source or self.dataset or self.labels):
-            raise UserError("Give either image files to classify or a dataset to score, not both.")
-
-
-@dataclass(frozen=True, kw_only=True)
 class AttackSettings(ModelSettings):
     attack: str = setting("auto", "The attack. auto is the worst case over several.", choices=ATTACKS)
     epsilon: str | None = setting(
