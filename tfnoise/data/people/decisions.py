@@ -1,6 +1,7 @@
 """What people have said about pictures, and what that means for a dataset as it is now."""
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,7 +28,8 @@ class Decisions:
     given: np.ndarray  # the source's label when the decision was made
     labels: np.ndarray
     annotators: np.ndarray
-    written: np.ndarray  # its line in the last file that was imported, if it had one
+    votes: np.ndarray  # where several people gave labels: a JSON object of each one's. `labels` has the majority's
+    written: np.ndarray  # its lines in the last file that was imported, if it had any
     is_listed: np.ndarray
     decided_at: np.ndarray  # in nanoseconds
     hashes: np.ndarray
@@ -37,9 +39,9 @@ class Decisions:
     def about(cls, files: Files) -> "Decisions":
         """None made yet."""
         count = len(files.ids)
-        labels, annotators, written = np.full((3, count), "", object)
+        labels, annotators, votes, written = np.full((4, count), "", object)
         zeros = np.zeros(count, bool), np.zeros(count, np.int64)
-        return cls(files.ids, files.labels.copy(), labels, annotators, written, *zeros, **vars(files.pictures))
+        return cls(files.ids, files.labels.copy(), labels, annotators, votes, written, *zeros, **vars(files.pictures))
 
     @property
     def files(self) -> Files:
@@ -56,17 +58,20 @@ class Decisions:
 
     def put(self, rows: np.ndarray, others: "Decisions") -> None:
         """Gives these rows what the others say."""
-        for name in ("given", "labels", "annotators", "written", "is_listed", "decided_at"):
+        for name in ("given", "labels", "annotators", "votes", "written", "is_listed", "decided_at"):
             vars(self)[name][rows] = vars(others)[name]
 
     def renamed(self, witnesses: Witnesses, dataset: Dataset) -> "Decisions":
         """With each class under the name that it has now."""
-        places = _places({*self.given, *self.labels} - {UNDECIDED, DROP}, witnesses, dataset)
+        places = _places({*self.given, *self.labels, *witnesses} - {UNDECIDED, DROP}, witnesses, dataset)
         names = {name: dataset.classes[place] for name, place in places.items()}
         given, labels = (
             np.array([names.get(name, name) for name in column], object) for column in (self.given, self.labels)
         )
-        return dataclasses.replace(self, given=given, labels=labels)
+        votes = self.votes.copy()
+        for row in np.flatnonzero(votes) if any(old != new for old, new in names.items()) else ():
+            votes[row] = json.dumps({who: names.get(name, name) for who, name in json.loads(votes[row]).items()})
+        return dataclasses.replace(self, given=given, labels=labels, votes=votes)
 
     def on(self, dataset: Dataset) -> tuple["Decisions", np.ndarray, "Decisions"]:
         """A row for each of the dataset's images, a mask of those that had one, and the rows whose picture it lacks."""

@@ -18,7 +18,14 @@ from tfnoise.storage.records import read_records, write_records
 
 _FOLDER = "@labels"  # no dataset can have this name
 _ROWS_PER_RECORD = 65_536
-_TEXTS = {"id": "ids", "given": "given", "label": "labels", "annotator": "annotators", "written": "written"}
+_TEXTS = {
+    "id": "ids",
+    "given": "given",
+    "label": "labels",
+    "annotator": "annotators",
+    "votes": "votes",
+    "written": "written",
+}
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ def read_state(folder: Path, number: int) -> State:
     def joined(column: str, kind: Any) -> np.ndarray:
         return np.frombuffer(b"".join(record[column][0] for record in records), kind)
 
+    for record in records:  # release 0.4 stored no votes
+        record.setdefault("votes", [b""] * len(record["id"]))
     texts = {
         field: np.array([text.decode() for record in records for text in record[column]], object)
         for column, field in _TEXTS.items()
