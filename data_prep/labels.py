@@ -17,6 +17,11 @@ def describe(result: Result) -> str:
         f"Label set {result['labels']}: {result['images']:,} images, {result['dropped']:,} dropped, "
         f"{result['realised_rate']:.1%} of the training labels changed{requested}"
     )
+    if result["votes"]:
+        lines.append(
+            f"Each label is the majority's, of {result['votes']:,} votes by {result['annotators']:,} annotators. "
+            "An audit gives a better consensus, and rates the annotators."
+        )
     if result["states"][1:]:
         lines += [
             f"  {one['labels']}: {one['decisions']:,} decisions, stored {one['time']} from {one['file']}"
@@ -27,7 +32,8 @@ def describe(result: Result) -> str:
             f"{result['unfavoured_classes']} classes no longer favour their true label, which caps the accuracy "
             f"of a model that learns these labels at {result['accuracy_cap']:.1%}."
         )
-    return "\n".join([*lines, f"Next: tfnoise train {result['dataset_flags']} --labels={result['labels']}"])
+    command = "audit" if result["votes"] else "train"
+    return "\n".join([*lines, f"Next: tfnoise {command} {result['dataset_flags']} --labels={result['labels']}"])
 
 
 COMMAND = Command("labels", __doc__, LabelSettings, api.make_labels, describe)

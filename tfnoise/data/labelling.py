@@ -15,6 +15,7 @@ from tfnoise.data.people.decisions import UNDECIDED
 from tfnoise.data.people.importing import import_labels
 from tfnoise.data.people.reading import label_words
 from tfnoise.data.people.store import find_state, numbers_in, read_state
+from tfnoise.data.people.voting import Poll, poll_of
 from tfnoise.data.simulation import simulate_labels
 from tfnoise.labels.noise import accuracy_cap, count_pairs
 from tfnoise.labels.noise_models import NoiseModel
@@ -41,8 +42,9 @@ def make_labels(settings: LabelSettings) -> dict[str, Any]:
         )
     else:
         label_set = open_stored(dataset, settings.labels or "")
+    poll = poll_of(dataset, label_set)
     if settings.csv:
-        _export(label_set, settings.csv)
+        _export(dataset, label_set, poll, settings.csv)
     if settings.png:
         _draw(label_set, model, settings.png)
     unfavoured, cap = accuracy_cap(model.matrix) if model else (None, None)
@@ -53,6 +55,8 @@ def make_labels(settings: LabelSettings) -> dict[str, Any]:
         "labels": settings.labels or label_set.name,
         "images": len(label_set.ids),
         "dropped": int((label_set.labels == DROPPED).sum()),
+        "votes": len(poll.votes.labels) if poll and poll.has_several else 0,
+        "annotators": int(np.count_nonzero(poll.names)) if poll else 0,
         "absent": label_set.about.get("absent", 0),
         "overruled": label_set.about.get("overruled", 0),
         "states": _states(dataset, label_set.name),
@@ -80,7 +84,9 @@ def _states(dataset: Dataset, name: str) -> list[dict[str, Any]]:
     return states
 
 
-def _export(label_set: LabelSet, path: str) -> None:
+def _export(dataset: Dataset, label_set: LabelSet, poll: Poll | None, path: str) -> None:
+    if poll:
+        label_set = _row_for_each_vote(dataset, label_set, poll)
     words = label_words(label_set.about["classes"])
     columns = {
         "id": label_set.ids,
@@ -91,6 +97,22 @@ def _export(label_set: LabelSet, path: str) -> None:
         columns["annotator"] = label_set.annotators
     unplaced = ((image, given, label or words[DROPPED]) for image, given, label in label_set.about.get("unplaced", ()))
     write_table(absolute(path), list(columns), itertools.chain(zip(*columns.values(), strict=True), unplaced))
+
+
+def _row_for_each_vote(dataset: Dataset, label_set: LabelSet, poll: Poll) -> LabelSet:
+    """An image whose label does not come from votes keeps its one row."""
+    examples, votes = dataset.examples, poll.votes.where(poll.is_open[poll.votes.images])
+    rows = {image: row for row, image in enumerate(examples.ids)}
+    listed = np.array([rows[image] for image in label_set.ids], int)
+    is_other = ~poll.is_open[listed]
+    names = np.full(len(listed), "", object) if label_set.annotators is None else label_set.annotators
+    others = listed[is_other], names[is_other], label_set.labels[is_other]
+    images, annotators, labels = map(
+        np.concatenate, zip((votes.images, poll.names[votes.annotators], votes.labels), others, strict=True)
+    )
+    order = np.argsort(images, kind="stable")
+    shown = examples[images[order]]
+    return LabelSet(label_set.name, shown.ids, shown.labels, labels[order], annotators[order], label_set.about)
 
 
 def _draw(label_set: LabelSet, model: NoiseModel | None, path: str) -> None:

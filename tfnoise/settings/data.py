@@ -112,7 +112,12 @@ class NoiseSettings(DataSettings):
 @dataclass(frozen=True, kw_only=True)
 class LabelSettings(NoiseSettings):
     import_csv: str | None = setting(None, "A table of people's labels, with a column that names the images, to store.")
-    column: str | None = setting(None, "The column of --import_csv that holds the labels. Default: label or decision.")
+    column: str | None = setting(
+        None,
+        "The column of --import_csv that holds the labels, or the annotators who vote, as a,b,c. "
+        "Default: label or decision.",
+        is_list=True,
+    )
     trust_order: bool = setting(False, "Import labels that agree with the dataset's only by chance.")
     csv: str | None = setting(None, "Write the label set to this file as id,clean,label; a review, as id,given,label.")
     png: str | None = setting(

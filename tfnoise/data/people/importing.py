@@ -15,6 +15,7 @@ from tfnoise.data.people.decisions import DROP, UNDECIDED, Decisions, with_copie
 from tfnoise.data.people.past import Past
 from tfnoise.data.people.reading import LabelReader, Sheet, read_sheet
 from tfnoise.data.people.store import State, add_state, find_state, numbers_in, read_state, store_of
+from tfnoise.data.people.voting import elect, pooled
 from tfnoise.data.pictures import follow
 from tfnoise.data.sources import is_present
 from tfnoise.data.sources.columns import label_cells
@@ -26,6 +27,7 @@ from tfnoise.storage.tables import table_stem
 
 _POSITION = re.compile(r"(test/)?\d+")
 _CHANCE_SIGMAS = 4
+_LONGEST_NAME = 60
 
 
 def import_labels(
@@ -33,7 +35,7 @@ def import_labels(
 ) -> State:
     """Another file of the same name makes another set."""
     with locked(store_of(dataset)):
-        name = usual = slug(f"{table_stem(path)}-{column}" if column else table_stem(path))
+        name = usual = _name_for(path, column)
         if before := find_state(dataset, name):
             file = Path(before.about["file"])
             has_moved = checksum(path) == before.about["crc"] or (not file.exists() and _is_edit(before, dataset, path))
@@ -64,6 +66,13 @@ def import_again(dataset: Dataset, state: State) -> State:
     return state
 
 
+def _name_for(path: Path, column: str | None) -> str:
+    name = slug(f"{table_stem(path)}-{column}" if column else table_stem(path))
+    # A slug is cut short, and two long lists of voters may begin alike.
+    is_long = column and "," in column and len(name) > _LONGEST_NAME
+    return f"{name[:_LONGEST_NAME]}-{fingerprint(column)[:6]}" if is_long else name
+
+
 def _is_own(state: State, dataset: Dataset) -> bool:
     """Whether the set's last file was about this source, here or where it lay before."""
     return dataset.source == (last := state.about["sources"][-1]) or not is_present(last)
@@ -71,8 +80,17 @@ def _is_own(state: State, dataset: Dataset) -> bool:
 
 def _is_edit(state: State, dataset: Dataset, path: Path) -> bool:
     """Whether a file has half of the lines that the set's last one had."""
-    before, now = set(state.decisions.written) - {""}, read_sheet(path, Past(dataset).find, state.about["column"]).lines
+    past, before = Past(dataset), _lines_of(state.decisions)
+    now = read_sheet(path, past.find, _reader(past, dataset), state.about["column"]).lines
     return 0 < len(before) <= 2 * len(before.intersection(now))
+
+
+def _lines_of(decisions: Decisions) -> set[str]:
+    return set("\n".join(decisions.written).split("\n")) - {""}
+
+
+def _reader(past: Past, dataset: Dataset) -> LabelReader:
+    return LabelReader(dataset.classes, {name for version in past.versions for name in version.classes})
 
 
 def _import(
@@ -87,23 +105,27 @@ def _import(
     crc, past = checksum(path), Past(dataset)
     if before and before.about["crc"] == crc:
         return before
-    sheet = read_sheet(path, past.find, column, path_heading)
+    has_votes = before is not None and any(before.decisions.votes)
+    sheet = read_sheet(path, past.find, _reader(past, dataset), column, path_heading, has_votes)
     lines = sheet.lines
     old = before.decisions.renamed(before.about["witnesses"], dataset) if before else Decisions.about(dataset.files)[:0]
     # A line that was imported last time is no new decision: it must not undo a later edit, or meet another picture.
-    known = set(old.written) & set(lines) if before and _is_own(before, dataset) else set()
+    known = _lines_of(old) & set(lines) if before and _is_own(before, dataset) else set()
     new, is_carried = _decisions(
         sheet, [row for row, line in enumerate(lines) if line not in known], lines, past, dataset
     )
     present, has_row, absent = old.on(dataset)
     for rows in (present, absent):
-        rows.written[~np.fromiter(map(known.__contains__, rows.written), bool, len(rows))] = ""
+        rows.written[:] = ["\n".join(filter(known.__contains__, text.split("\n"))) for text in rows.written]
+    if sheet.holds_votes:
+        new, is_carried = pooled(new, is_carried, present + absent)
     earlier = present.labels.copy()
     gone = _merge(present, new, is_carried, dataset)
     if not (trust_order or sheet.clean):
         _refuse_another_order(present, present.labels != earlier, dataset, path)
     is_replaced = np.isin(absent.hashes[:, 0], gone.hashes[gone.labels != UNDECIDED, 0])
     decisions = present[has_row | with_copies(dataset, present.is_listed)] + absent[~is_replaced] + gone
+    elect(decisions)  # ties depend on all the votes, old and new
 
     witnesses = before.about["witnesses"] if before else {}
     for version in reversed(past.versions):
@@ -136,7 +158,7 @@ def _decisions(
         parts.append(Decisions.about(version.files)[np.array([places[number][1] for number in mine])])
     new = functools.reduce(Decisions.__add__, parts)[np.argsort(order).astype(int)]
 
-    reader = LabelReader(dataset.classes, {name for version in past.versions for name in version.classes})
+    reader = _reader(past, dataset)
     labels = reader.read(table, label_cells(table, sheet.label), rows, sheet.holds_decisions)
     given, clean = (reader.read(table, sheet.cells(heading), rows) for heading in (sheet.given, sheet.clean))
 
@@ -156,7 +178,8 @@ def _decisions(
             "images, or for another order of them. If not, remove the clean column.",
         )
     _refuse_clashes(sheet, rows, ids, labels)
-    if not sheet.holds_decisions:  # a label that only repeats what the source said then is no decision against it
+    # A label that only repeats what the source said then is no decision against it.
+    if not (sheet.holds_decisions or sheet.holds_votes):
         labels[(labels != new.given) & ((labels == clean) | ((labels == given) & is_sources(given)))] = UNDECIDED
     is_carried = (labels == UNDECIDED) & (given != UNDECIDED) & ~is_sources(given)
     new.labels[:], new.is_listed[:] = np.where(is_carried, given, labels), True
@@ -184,12 +207,15 @@ def _ids(sheet: Sheet, rows: list[int], past: Past, dataset: Dataset) -> list[st
 
 
 def _refuse_clashes(sheet: Sheet, rows: list[int], ids: list[str], labels: np.ndarray) -> None:
-    firsts: dict[str, tuple[int, str]] = {}
+    firsts: dict[tuple[str, str], tuple[int, str]] = {}
+    voters, lines = sheet.cells(sheet.annotator if sheet.holds_votes else None), sheet.table.lines
     for row, image, label in zip(rows, ids, labels, strict=True):
-        if label != UNDECIDED and (first := firsts.setdefault(image, (row, label)))[1] != label:
-            lines = sheet.table.lines
+        if label != UNDECIDED and (first := firsts.setdefault((image, voters[row]), (row, label)))[1] != label:
+            by = f" by {voters[row]}" if voters[row] else ""
+            advice = "" if sheet.annotator or sheet.is_review else ", or say who gave each in a column called annotator"
             raise UserError(
-                f"{sheet.table.path}, lines {lines[first[0]]} and {lines[row]}: two labels for {image}. Keep one."
+                f"{sheet.table.path}, lines {lines[first[0]]} and {lines[row]}: two labels for {image}{by}. "
+                f"Keep one{advice}."
             )
 
 

@@ -1,5 +1,7 @@
 """The rows of a table of people's labels, as they are written."""
 
+import itertools
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +10,7 @@ import numpy as np
 
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.decisions import DROP, UNDECIDED
+from tfnoise.data.people.voters import named_voters, sure_voters
 from tfnoise.data.sources.columns import (
     PATH_HEADINGS,
     Finder,
@@ -19,11 +22,15 @@ from tfnoise.data.sources.columns import (
 from tfnoise.data.sources.file_index import INTEGER, is_file_name
 from tfnoise.labels.names import ClassIndex, has_two_orders
 from tfnoise.runtime.errors import UserError, listed
+from tfnoise.runtime.progress import say
+from tfnoise.settings.base import comma_list
 from tfnoise.storage.tables import Table, has_heading, read_any_table
 
 _DROP_WORD, _SURE_DROP, _SURE_CLASS = "drop", "!drop", "class:"
+_NO_VOTE = re.compile(r"#?n/?a|<na>|nan|null|none|-1(\.0)?|[-?]", re.IGNORECASE)
 _CLEAN = ("clean", "clean_label")
-_NEVER_LABELS = (*_CLEAN, "given", "annotator", "dataset_version", *PATH_HEADINGS)
+_ANNOTATOR = ("annotator", "annotator_id", "worker", "worker_id", "rater", "rater_id", "labeller", "labeler")
+_NEVER_LABELS = (*_CLEAN, *_ANNOTATOR, "given", "dataset_version", *PATH_HEADINGS)
 
 
 class Sheet(NamedTuple):
@@ -35,6 +42,7 @@ class Sheet(NamedTuple):
     given: str | None
     clean: str | None
     annotator: str | None
+    holds_votes: bool = False  # several annotators may then label an image
 
     @property
     def is_review(self) -> bool:
@@ -56,21 +64,6 @@ class Sheet(NamedTuple):
 
     def cells(self, heading: str | None) -> list[str]:
         return self.table.column(heading) if heading else [""] * len(self.table.lines)
-
-
-def read_sheet(path: Path, find: Finder, column: str | None, path_heading: str | None = None) -> Sheet:
-    table = read_any_table(
-        path, (*PATH_HEADINGS, *filter(None, [column])), lambda cell: is_file_name(cell) or bool(find(cell))
-    )
-    files = path_column(table, find, path_heading and table.heading(path_heading)) or table.heading(*PATH_HEADINGS)
-    if files is None:
-        raise UserError(f"No column of {path} names the dataset's images. Its header is {','.join(table.columns)}.")
-    taken = [files, *(heading for heading in table.columns if has_heading([heading], _NEVER_LABELS))]
-    labels, is_sure = label_columns(table, taken, column or table.heading("decision"))
-    if not is_sure and len(labels) != 1:
-        raise ambiguous_labels(table, labels, "--column")
-    given = table.heading("given", *(["label"] if has_heading(labels, ["decision"]) else []))
-    return Sheet(table, files, labels, given, table.heading(*_CLEAN), table.heading("annotator"))
 
 
 def label_words(classes: Sequence[str], as_decisions: bool = False) -> dict[int, str]:
@@ -100,6 +93,16 @@ class LabelReader:
                 raise table.error(row, str(error)) from error
         return np.array([names[cells[row]] for row in rows], object)
 
+    def is_label(self, cell: str) -> bool:
+        try:
+            return bool(self._name(cell, False))
+        except UserError:
+            return False
+
+    def is_missing(self, cell: str) -> bool:
+        """Blank, or a word such as NA that is no class."""
+        return not cell or (bool(_NO_VOTE.fullmatch(cell)) and not self.is_label(cell))
+
     def _name(self, cell: str, as_decision: bool) -> str:
         classes, place = self._classes, self._index.find(cell)
         if place is not None and as_decision and cell.casefold() == _DROP_WORD:
@@ -125,3 +128,73 @@ class LabelReader:
             return cell
         index = f"an index from 0 to {len(classes) - 1}, " if self._by_number else ""
         raise UserError(f"{cell!r} is not a class. Write one of {listed(classes)}, {index}or {_DROP_WORD}.")
+
+
+def read_sheet(
+    path: Path,
+    find: Finder,
+    reader: LabelReader,
+    column: str | None,
+    path_heading: str | None = None,
+    expects_votes: bool = False,
+) -> Sheet:
+    """Votes come back with a row for each. With `expects_votes`, any annotator's labels are taken for votes."""
+    names = list(filter(None, comma_list(column))) if column else []
+    table = read_any_table(
+        path, (*PATH_HEADINGS, *filter(None, [column]), *names), lambda cell: is_file_name(cell) or bool(find(cell))
+    )
+    files = path_column(table, find, path_heading and table.heading(path_heading)) or table.heading(*PATH_HEADINGS)
+    if files is None:
+        raise UserError(f"No column of {path} names the dataset's images. Its header is {','.join(table.columns)}.")
+    sheet = Sheet(table, files, [], table.heading("given"), table.heading(*_CLEAN), table.heading(*_ANNOTATOR))
+    voters = []
+    if column and not table.heading(column):
+        voters, column = named_voters(table, names or [column], sheet.annotator), None
+        if voters[0] in table.columns:
+            return _votes(sheet._replace(label=voters, annotator=None), reader)
+    taken = [files, *(heading for heading in table.columns if has_heading([heading], _NEVER_LABELS))]
+    labels, is_sure = label_columns(table, taken, column or table.heading("decision"))
+    is_one_hot = is_sure and any(map(reader.is_label, labels))  # or else they may be votes for classes 0 and 1
+    if labels[1:] and not (is_one_hot or sheet.annotator):
+        return _votes(sheet._replace(label=sure_voters(table, labels, reader.is_label, reader.is_missing)), reader)
+    if not is_sure and len(labels) != 1:
+        raise ambiguous_labels(table, labels, "--column")
+    sheet = sheet._replace(label=labels)
+    if sheet.holds_decisions and not voters:
+        return sheet._replace(given=table.heading("given", "label"))
+    if sheet.annotator and (voters or expects_votes or _has_several_annotators(sheet, find)):
+        return _votes(sheet, reader, voters)
+    return sheet
+
+
+def _has_several_annotators(sheet: Sheet, find: Finder) -> bool:
+    """For any one image."""
+    images = {cell: tuple(find(cell)) for cell in set(sheet.cells(sheet.path))}
+    pairs = set(zip(map(images.get, sheet.cells(sheet.path)), sheet.cells(sheet.annotator), strict=True))
+    return len(pairs) > len(set(images.values()))
+
+
+def _votes(sheet: Sheet, reader: LabelReader, chosen: Collection[str] = ()) -> Sheet:
+    """With a row for each vote. Where no column names the annotators, each column of labels is one."""
+    table, given = sheet.table, sheet.cells(sheet.given)
+    if sheet.annotator:
+        cast = list(zip(itertools.count(), sheet.cells(sheet.annotator), label_cells(table, sheet.label)))
+    else:
+        cast = sorted(
+            (row, who, cell) for who in sheet.label for row, cell in enumerate(table.column(who)) if cell or given[row]
+        )
+    everyone = {who for _, who, _ in cast}
+    if clean := {who for who in everyone.intersection(chosen or everyone) if has_heading([who], _CLEAN)}:
+        say(f"The labels of {listed(sorted(clean))} are the dataset's own, so they do not vote.")
+    voters = set(chosen or everyone) - clean
+    labels = {cell: cell for cell in {cell for _, _, cell in cast} if not reader.is_missing(cell)}
+    cast = [
+        (row, who, labels.get(cell, "")) for row, who, cell in cast if who in voters and (cell in labels or given[row])
+    ]
+    if not cast:
+        raise UserError(f"{table.path} has no votes: its labels are all blank.")
+    rows, annotators, cells = map(list, zip(*cast, strict=True))
+    shared = {"id": sheet.cells(sheet.path), "given": given, "clean": sheet.cells(sheet.clean)}
+    columns = {name: [column[row] for row in rows] for name, column in shared.items()}
+    long = Table(table.path, [table.lines[row] for row in rows], columns | {"label": cells, "annotator": annotators})
+    return Sheet(long, "id", ["label"], sheet.given and "given", sheet.clean and "clean", "annotator", True)

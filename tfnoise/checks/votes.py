@@ -1,0 +1,116 @@
+"""From several people's labels for an image to its true class.
+
+This is Dawid and Skene's (1979) model, with a judge's opinion of the picture as the prior. Each annotator has a
+confusion matrix, which is drawn towards the crowd's where they gave few labels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_ROUNDS = 12
+_CANDIDATES = 8  # classes that are weighed one by one for an image, besides those with a vote
+_JUDGES_LAPSES = 0.01  # the share of images on which the judge is taken to be blind, so that people can overrule it
+# What the level above counts for, in labels: the crowd's error rate for an annotator or a class, even mistakes for the
+# crowd's matrix, and all those for a row of the annotator's own matrix.
+_RATE_PRIOR, _CROWD_PRIOR, _OWN_PRIOR = 10.0, 10.0, 30.0
+
+
+class Votes(NamedTuple):
+    """[V] integers each. An annotator has at most one vote on an image."""
+
+    images: np.ndarray
+    annotators: np.ndarray
+    labels: np.ndarray
+
+    def where(self, mask: np.ndarray) -> "Votes":
+        return Votes(*(column[mask] for column in self))
+
+
+class Posterior(NamedTuple):
+    beliefs: np.ndarray  # [N, K]: the chance that each class is the true one
+    error_rates: np.ndarray  # that the beliefs assume for each annotator
+
+
+def majority(votes: Votes, draws: np.ndarray, yields: np.ndarray) -> np.ndarray:
+    """For each image that has votes, in order, a vote for its commonest label.
+
+    A tie goes against the votes that the mask `yields` marks, then to the annotators who agree most with the others,
+    and then to the highest of the [V] `draws`.
+    """
+    _, sides, sizes = np.unique(_pairs(votes.images, votes.labels), return_inverse=True, return_counts=True)
+    allies, others = sizes[sides] - 1, np.bincount(votes.images)[votes.images] - 1
+    usual = allies.sum() / max(1, others.sum())
+    agreement = (np.bincount(votes.annotators, allies) + _RATE_PRIOR * usual) / (
+        np.bincount(votes.annotators, others) + _RATE_PRIOR
+    )
+    weights = np.bincount(sides, (agreement * 1e9).round()[votes.annotators])  # whole, so sums have no order
+    order = np.lexsort((-draws, -weights[sides], yields, -allies, votes.images))
+    return order[np.unique(votes.images[order], return_index=True)[1]]
+
+
+def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
+    """From the votes, and the judge's [N, K] chances of each true class."""
+    count, classes = probabilities.shape
+    prior = (1 - _JUDGES_LAPSES) * probabilities.astype(np.float64) + _JUDGES_LAPSES / classes
+    is_candidate = prior >= np.partition(prior, -(most := min(_CANDIDATES, classes)), axis=1)[:, -most, None]
+    is_candidate[votes.images, votes.labels] = True
+    images, truths = np.nonzero(is_candidate)
+    # A claim is a vote and a candidate for its image: "this annotator gave this label to an image of that class".
+    sizes = np.bincount(images)
+    starts, repeats = np.cumsum(sizes) - sizes, sizes[votes.images]
+    claims = np.repeat(starts[votes.images] - np.cumsum(repeats) + repeats, repeats) + np.arange(repeats.sum())
+    matrices = _Matrices(Votes(*(np.repeat(column, repeats) for column in votes)), truths[claims], classes)
+
+    rest = np.where(is_candidate, 0, prior).sum(axis=1)
+    log_prior, log_rest = np.log(prior[images, truths]), np.log(rest + 1e-300)
+    totals = np.bincount(votes.annotators)
+    weights = np.bincount(claims, matrices.is_right, len(images)) + prior[images, truths]  # the judge has one vote
+    weights /= np.add.reduceat(weights, starts)[images]
+    for _ in range(_ROUNDS):
+        right = np.bincount(matrices.annotators, weights[claims] * matrices.is_right)
+        usual = (len(votes.labels) - right.sum() + 1) / (len(votes.labels) + 2)
+        errors = (totals - right + _RATE_PRIOR * usual) / (totals + _RATE_PRIOR)
+        logs = log_prior + np.bincount(claims, np.log(matrices.chances(weights[claims], errors, usual)), len(images))
+        rest_logs = log_rest + np.bincount(votes.images, np.log(errors / (classes - 1))[votes.annotators], count)
+        peaks = np.maximum(np.maximum.reduceat(logs, starts), rest_logs)
+        weights, rest_weights = np.exp(logs - peaks[images]), np.exp(rest_logs - peaks)
+        sums = np.add.reduceat(weights, starts) + rest_weights
+        weights /= sums[images]
+    prior *= (rest_weights / sums / (rest + 1e-300))[:, None]
+    prior[images, truths] = weights
+    return Posterior(prior, errors)
+
+
+class _Matrices:
+    """The annotators' confusion matrices, at only the cells that the claims fall in."""
+
+    def __init__(self, claims: Votes, truths: np.ndarray, classes: int) -> None:
+        self.annotators, self.is_right = claims.annotators, claims.labels == truths
+        self._truths, self._classes = truths, classes
+        self._crowd_cells = truths * classes + claims.labels
+        self._own_rows = claims.annotators * classes + truths
+        self._own_cells = np.unique(self._own_rows * classes + claims.labels, return_inverse=True)[1]
+
+    def chances(self, weights: np.ndarray, errors: np.ndarray, usual: float) -> np.ndarray:
+        """Of each claim's label, were its class the true one. `weights` are the chances that it is."""
+        wrong = weights * ~self.is_right
+        mistakes = _of_others(self._truths, wrong)
+        hardness = (mistakes + _RATE_PRIOR * usual) / (
+            _of_others(self._truths, weights) - mistakes + _RATE_PRIOR * (1 - usual)
+        )
+        odds = (errors / (1 - errors))[self.annotators] * hardness * ((1 - usual) / usual)
+        shares = (_of_others(self._crowd_cells, wrong) + _CROWD_PRIOR / (self._classes - 1)) / (mistakes + _CROWD_PRIOR)
+        expected = np.where(self.is_right, 1, odds * shares) / (1 + odds)
+        return (_of_others(self._own_cells, weights) + _OWN_PRIOR * expected) / (
+            _of_others(self._own_rows, weights) + _OWN_PRIOR
+        )
+
+
+def _of_others(groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight of the rest of each one's group. With its own, a doubt would confirm itself."""
+    return np.bincount(groups, weights)[groups] - weights
+
+
+def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return first * (second.max() + 1) + second
