@@ -80,7 +80,7 @@ def main() -> None:
 
 
 def _set_up(thumbnails: str, photos: str) -> tuple[str, str, str]:
-    from tfnoise.training.devices import cpu_precision
+    from tfnoise.models.precision import cpu_precision
 
     small = open_dataset(DataSettings(source=thumbnails))
     large = open_dataset(DataSettings(source=photos, image_size=224))

@@ -154,8 +154,8 @@ def our_head() -> Step:
     """The tensor head alone, in the arithmetic that training uses."""
     from tfnoise.models.heads import TensorHead
     from tfnoise.models.layers import training_pass
+    from tfnoise.models.precision import cpu_precision
     from tfnoise.runtime.backend import tf
-    from tfnoise.training.devices import cpu_precision
 
     features, labels, codebook = _head_inputs()
     head = TensorHead(np.random.default_rng(0), _HEAD_WIDTH, codebook)

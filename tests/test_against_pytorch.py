@@ -12,9 +12,9 @@ from helpers import ROOT
 
 from tfnoise import api
 from tfnoise.data.images import ResizeRule
-from tfnoise.models import pretrained
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.models.scoring import Scorer
+from tfnoise.models.weight_names import from_torch
 from tfnoise.runtime.backend import tf
 from tfnoise.settings.choices import NETWORKS
 from tfnoise.training.devices import choose_devices
@@ -35,7 +35,7 @@ def ours_from(theirs, prefix):
         if name.startswith(prefix) and "num_batches" not in name:
             name = name.removeprefix(prefix).removeprefix("backbone.").replace("_bn.", ".bn.")
             state[name] = value.swapaxes(0, 1) if name.startswith("head.") and value.ndim == 4 else value
-    return pretrained.from_torch(state)
+    return from_torch(state)
 
 
 def errors_after_three_steps(model, recipe, side, label_shape, passes, rate, smooth=False):

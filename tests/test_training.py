@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from tfnoise import api
 from tfnoise.api import TrainSettings, UserError
+from tfnoise.models import precision
 from tfnoise.models.layers import training_pass
 from tfnoise.models.runs import read_weights
 from tfnoise.runtime.backend import tf
@@ -213,14 +214,14 @@ def test_a_batch_must_divide_among_devices():
 
 
 def test_precision_follows_the_hardware(monkeypatch):
-    assert [devices.gpu_precision(one) for one in ([(9, 0)], [(8, 6), (7, 5)], [(6, 1)], [None])] == [
+    assert [precision.gpu_precision(one) for one in ([(9, 0)], [(8, 6), (7, 5)], [(6, 1)], [None])] == [
         "bfloat16",
         "float16",
         "float32",
         "float32",
     ]
     monkeypatch.setattr(devices, "HAS_BFLOAT16", False)
-    assert devices.cpu_precision() == "float32"
+    assert precision.cpu_precision() == "float32"
 
 
 def test_sgd_adds_the_decay_to_the_gradient_before_momentum():

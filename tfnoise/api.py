@@ -162,7 +162,7 @@ def open_dataset(settings: DataSettings | Any = None, **keywords: Any) -> "Datas
 
 def load_model(settings: ModelSettings | Any = None, **keywords: Any) -> "Model":
     """Opens a run, ImageNet weights, a SavedModel or a Keras model."""
-    return _call("models.loading:load_model", ModelSettings, "model_dir", settings, keywords)
+    return _call("models.loading:open_model", ModelSettings, "model_dir", settings, keywords)
 
 
 def _call(function: str, kind: type[Settings], main: str, given: Any, keywords: dict[str, Any]) -> Any:

@@ -45,6 +45,7 @@ class ResizeRule:
     interpolation: str = "bilinear"
     # How many of the bits of a deep grey image are in use. It is no part of the text that fingerprints are made from.
     bits: int | None = field(default=None, repr=False, compare=False)
+    whole: bool | None = field(default=None, repr=False)  # stretch the image to the size, in place of cropping it
 
     @classmethod
     def square(cls, side: int) -> "ResizeRule":
@@ -83,7 +84,9 @@ class ResizeRule:
         kept = (min(size[0], _MAX_ASPECT * width), min(size[1], _MAX_ASPECT * height))
         left, top = image.width * (1 - kept[0] / size[0]) / 2, image.height * (1 - kept[1] / size[1]) / 2
         box = (left, top, image.width - left, image.height - top)
-        return image.resize(kept, Image.Resampling[self.interpolation.upper()], box)
+        return image.resize(
+            (self.width, self.height) if self.whole else kept, Image.Resampling[self.interpolation.upper()], box
+        )
 
     def crop(self, scaled: Image.Image) -> np.ndarray:
         top, left = round((scaled.height - self.height) / 2), round((scaled.width - self.width) / 2)

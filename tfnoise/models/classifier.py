@@ -1,17 +1,18 @@
 """The classifier: a backbone and a head, from RGB pixels in [0, 1] to one score for each named class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfnoise.data.dataset import Dataset
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.backbones.backbone import Network
 from tfnoise.models.backbones.custom import Custom, CustomBackbone
+from tfnoise.models.backbones.vit import Shape
 from tfnoise.models.heads import Head, OneHotHead, TensorHead
 from tfnoise.models.layers import BuiltModel, running_statistics, training_pass
+from tfnoise.models.resampling import bicubic
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.settings.choices import NETWORKS
@@ -33,10 +34,12 @@ class Blueprint:
     mirrors: bool = False  # scores are the mean for an image and its mirror image
     network_size: int | None = None  # the shorter side to which images are scaled inside the classifier
     custom: Custom | None = None  # for a user's model, which `model` then only names
+    transformer: Shape | None = None  # likewise, for a pretrained transformer
 
     @property
     def network(self) -> Network:
-        return self.custom.network if self.custom else NETWORKS[self.model]
+        own = self.custom or self.transformer
+        return own.network if own else NETWORKS[self.model]
 
     @property
     def seen(self) -> tuple[int, int]:
@@ -45,17 +48,21 @@ class Blueprint:
             return self.custom.shape[:2]
         shorter = min(self.rule.height, self.rule.width)
         factor = (self.network_size or shorter) / shorter
-        return round(self.rule.height * factor), round(self.rule.width * factor)
+        rounded: Callable[[float], int] = self.transformer.fitting if self.transformer else round
+        return rounded(self.rule.height * factor), rounded(self.rule.width * factor)
 
     def to_json(self) -> dict[str, Any]:
         content = vars(self) | {"classes": list(self.classes), "rule": self.rule.to_json()}
         del content["custom"]
+        if not self.transformer:
+            del content["transformer"]
         shape = {CUSTOM_SHAPE: self.custom.shape} if self.custom else {}
         return {"resize" if name == "rule" else name: value for name, value in content.items()} | shape
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], custom: Custom | None = None) -> "Blueprint":
         options = {name: content[name] for name in ("wide", "mirrors", "network_size") if name in content}
+        options["transformer"] = Shape(*content["transformer"]) if content.get("transformer") else None
         return cls(
             content["model"], tuple(content["classes"]), ResizeRule(**content["resize"]), **options, custom=custom
         )
@@ -89,7 +96,7 @@ class Classifier(BuiltModel):
     @classmethod
     def from_weights(cls, blueprint: Blueprint, weights: Mapping[str, np.ndarray]) -> "Classifier":
         classifier = cls(blueprint, weights.get(_CODEBOOK))
-        assign_weights(classifier.named_weights(), weights)
+        assign_weights(classifier.named_weights() if blueprint.classes else classifier.backbone_weights(), weights)
         return classifier
 
     def get_config(self) -> dict[str, Any]:
@@ -157,8 +164,8 @@ class Classifier(BuiltModel):
         penalties = [*scope.losses, *(one.regularizer(one.value) for one in self.trainable_weights if one.regularizer)]
         return TrainingOutputs(outputs, statistics, [tf.cast(one, tf.float32) for one in penalties])
 
-    def features(self, images: tf.Tensor) -> tf.Tensor:
-        return self.backbone(self._standardised(images))
+    def features(self, images: tf.Tensor, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        return self.backbone(tf.cast(self._standardised(images), dtype))
 
     def feature_scores(self, features: tf.Tensor) -> tf.Tensor:
         return self.head.scores(self.head(features)) * self.score_scale.value
@@ -182,6 +189,8 @@ class Classifier(BuiltModel):
         return self._resized(tf.reshape(rows, [-1, height, width, 3]))
 
     def _resized(self, images: tf.Tensor) -> tf.Tensor:
+        if self.blueprint.transformer:
+            return bicubic(images, self.blueprint.seen)
         if self.blueprint.network_size is None and not (
             self.blueprint.custom and images.shape[1] > self.blueprint.seen[0]
         ):
@@ -197,18 +206,6 @@ def assign_weights(variables: Mapping[str, keras.Variable], values: Mapping[str,
         raise UserError(f"The weights do not fit the network: these are missing or misshapen: {listed(unfit)}.")
     for name, variable in variables.items():
         variable.assign(values[name])
-
-
-def transferred(source: Blueprint, dataset: Dataset, network_size: int | None = None) -> Blueprint:
-    """The same network for a dataset. It takes the dataset's images as they are, and enlarges small ones inside."""
-    own = min(dataset.rule.height, dataset.rule.width)
-    side = network_size or max(own, min(source.seen))
-    if source.custom and network_size not in (None, min(source.seen)):
-        raise UserError(
-            f"{source.model} was made for images of {min(source.seen)} px, so --network_size cannot differ."
-        )
-    size = None if side == own or source.custom else side
-    return Blueprint(source.model, tuple(dataset.classes), dataset.rule, source.wide, False, size, source.custom)
 
 
 def checked_images(images: Any) -> tf.Tensor:

@@ -1,41 +1,98 @@
-"""The features that a frozen backbone gives for a dataset's images."""
+"""The features that a frozen backbone gives for a dataset's images. The audit and `transfer` share them."""
 
 import functools
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
-from tfnoise.data.dataset import Examples
+from tfnoise.data.dataset import Dataset, Examples
+from tfnoise.data.sources.entries import content_hash
+from tfnoise.models.adapting import transferred
 from tfnoise.models.classifier import Classifier
+from tfnoise.models.precision import native_precision
 from tfnoise.models.scoring import Scorer
+from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
+from tfnoise.storage.feature_cache import add_features, cache_for, make_room, read_features
 from tfnoise.storage.files import fingerprint
-from tfnoise.storage.journal import Arrays, Journal
 
-_BATCHES_PER_PART = 16  # that are saved together
+_REVISION = 1  # raise it when the same weights give other features
+_BATCHES_PER_PART = 64  # that are saved together
+_HASHED_AT_ONCE = 1024
+_TOKENS_PER_BATCH = 1100  # about what keeps a block's values in the CPU's cache
+_STREAMS = 2  # while one batch is in a step that uses one core, the other takes the rest
 
 
 class Features:
-    """Each image passes through the backbone once. With a `journal`, that holds after a stop too."""
+    """Each picture passes through the backbone once, whatever it is called and in whichever dataset it is."""
 
-    def __init__(self, classifier: Classifier, journal: Journal | None = None) -> None:
-        blueprint, self._width = classifier.blueprint, classifier.backbone.width
-        self._scorer = Scorer(classifier.features, blueprint.rule, blueprint.seen, is_fixed=True)
-        self._journal = journal or Journal()
+    def __init__(self, classifier: Classifier, dataset: Dataset) -> None:
+        self._classifier, self._dataset, blueprint = classifier, dataset, classifier.blueprint
+        # Convolutional networks stay in float32: in 16 bits, Winograd's transform rounds too much.
+        self._precision = "bfloat16" if blueprint.transformer and native_precision() == "bfloat16" else "float32"
+        function = functools.partial(classifier.features, dtype=tf.as_dtype(self._precision))
+        self._scorer = Scorer(function, blueprint.rule, blueprint.seen, is_fixed=True)
+        if blueprint.transformer:
+            tokens = blueprint.seen[0] * blueprint.seen[1] // blueprint.transformer.patch**2
+            self._scorer.batch_size = max(2, _TOKENS_PER_BATCH // tokens)
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, examples: Examples) -> np.ndarray:
-        new, size = (
-            examples[np.array([image not in self._known for image in examples.ids], bool)],
-            _BATCHES_PER_PART * self._scorer.batch_size,
-        )
+        """[N, width] float32."""
+        new = examples[np.array([image not in self._known for image in examples.ids], bool)]
         if len(new):
-            with bar("Computing features", len(new)) as progress:
-                for part in (new[start : start + size] for start in range(0, len(new), size)):
-                    name = f"features-{fingerprint(part.row.tolist())}"
-                    found = self._journal.once(name, functools.partial(self._computed, part))
-                    self._known |= zip(part.ids, found["features"], strict=True)
-                    progress.update(len(part))
-        return np.array([self._known[image] for image in examples.ids], np.float32).reshape(-1, self._width)
+            parts = _parts(new, _HASHED_AT_ONCE)
+            pictures = np.array([content_hash(one) for part in parts for one in part.stored()], np.uint64)
+            found = read_features(self._folder, pictures)
+            firsts = np.sort(np.unique(pictures, return_index=True)[1])
+            missing = firsts[[one not in found for one in pictures[firsts].tolist()]]
+            found |= self._computed(new[missing], pictures[missing]) if len(missing) else {}
+            self._known |= zip(new.ids, map(found.__getitem__, pictures.tolist()), strict=True)
+        rows = [self._known[image] for image in examples.ids]
+        return np.array(rows, np.float32).reshape(-1, self._classifier.backbone.width)
 
-    def _computed(self, examples: Examples) -> Arrays:
-        return {"features": np.concatenate(list(self._scorer.batches(examples)))}
+    @functools.cached_property
+    def _folder(self) -> Path:
+        """Named after all that the features depend on. A user's code shows in what it makes of a fixed image."""
+        blueprint, rule = self._classifier.blueprint, self._dataset.rule
+        weights = {name: zlib.crc32(one.numpy().tobytes()) for name, one in self._classifier.backbone_weights().items()}
+        code: object = blueprint.transformer or blueprint.model
+        if blueprint.custom:
+            shape = (2, blueprint.rule.height, blueprint.rule.width, 3)
+            code = zlib.crc32(
+                self._scorer(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)).tobytes()
+            )
+        sizes = rule.to_json(), blueprint.rule.to_json(), blueprint.seen
+        name = fingerprint(_REVISION, list(weights.values()), code, sizes, self._precision)
+        return cache_for(self._dataset.folder.parent) / name
+
+    def _computed(self, examples: Examples, pictures: np.ndarray) -> dict[int, np.ndarray]:
+        size, found = self._scorer.batch_size, {}
+        stored = np.float16 if self._precision == "bfloat16" else np.float32
+        self._scorer(examples[:1].pixels(self._scorer.rule))  # traces it, which two threads must not do at once
+        with bar("Computing features", len(examples)) as progress, ThreadPoolExecutor(_STREAMS) as pool:
+
+            def batch(some: Examples) -> np.ndarray:
+                features = self._scorer(some.pixels(self._scorer.rule))
+                progress.update(len(some))
+                return features
+
+            for start in range(0, len(examples), _BATCHES_PER_PART * size):
+                part = slice(start, start + _BATCHES_PER_PART * size)
+                features = np.concatenate(list(pool.map(batch, _parts(examples[part], size)))).astype(stored)
+                add_features(self._folder, pictures[part], features)
+                found.update(zip(pictures[part].tolist(), features, strict=True))
+        make_room(self._folder)
+        return found
+
+
+def dataset_features(source: Classifier, dataset: Dataset, network_size: int | None = None) -> Features:
+    """Those that `transfer` would train on."""
+    return Features(Classifier(transferred(source.blueprint, dataset, network_size)).take_backbone(source), dataset)
+
+
+def _parts(examples: Examples, size: int) -> Iterator[Examples]:
+    return (examples[start : start + size] for start in range(0, len(examples), size))

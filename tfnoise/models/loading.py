@@ -20,7 +20,7 @@ from tfnoise.models.foreign import (
 from tfnoise.models.model import Model
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import absolute
+from tfnoise.settings.base import IMAGENET_WEIGHTS, absolute
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.probes import ModelSettings
 from tfnoise.storage import run_files
@@ -30,6 +30,12 @@ _ROUNDING = 1e-3
 
 
 def load_model(settings: ModelSettings) -> Model:
+    """One that gives scores."""
+    (model := open_model(settings)).require_head()
+    return model
+
+
+def open_model(settings: ModelSettings) -> Model:
     """A run never executes code: one with custom layers opens through its export, unless `--plugin` gives them."""
     name = settings.model_dir or ""
     if isinstance(name, PlugIn):
@@ -48,7 +54,7 @@ def load_backbone(settings: ModelSettings, height: int, width: int, purpose: str
     """For its features. A user's Keras model gets a stand-in head, and that size if it has none of its own."""
     plug_in = PlugIn.of(settings.model_dir)
     if plug_in is None:
-        (model := load_model(settings)).require_classifier(purpose)
+        (model := open_model(settings)).require_classifier(purpose)
         return model
     if isinstance(ours := plug_in.load(), Classifier):
         return wrap_classifier(ours)
@@ -75,8 +81,8 @@ def _open(path: Path, settings: ModelSettings) -> Model:
         if classifier and classifier.blueprint.custom and settings.plugin:
             _require_same(model, _open(path / run_files.SAVED_MODEL, settings), path)
         return dataclasses.replace(model, run=read_json(path / run_files.DESCRIPTION))
-    if (path / pretrained.WEIGHTS).exists():
-        return Model.of(pretrained.load_pretrained(path))
+    if weights := pretrained.weights_in(path):
+        return Model.of(pretrained.load_pretrained(weights))
     if (path / export.DESCRIPTION).exists():
         blueprint = Blueprint.from_json(read_json(path / export.DESCRIPTION))
         return Model(read_saved_model(path)[0], blueprint.classes, blueprint.rule)
@@ -86,5 +92,5 @@ def _open(path: Path, settings: ModelSettings) -> Model:
         return wrap_keras(read_keras_file(path), settings)
     raise UserError(
         f"--model_dir: {path} {'is not a model' if path.exists() else 'does not exist'}. Give a run's folder, a "
-        f"SavedModel, a .keras file, or ImageNet weights such as {pretrained.PREFIX}timm/resnet50.tv_in1k."
+        f"SavedModel, a .keras file, or pretrained weights such as {IMAGENET_WEIGHTS}."
     )

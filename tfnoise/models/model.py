@@ -38,6 +38,7 @@ class Model:
 
     def scores(self, images: Any) -> tf.Tensor:
         """[N, K] logits in inference mode, from [N, H, W, 3] floats in [0, 1] or uint8."""
+        self.require_head()
         if tf.is_symbolic_tensor(images):
             return self.function(images)
         return self.function(checked_images(images))
@@ -65,6 +66,13 @@ class Model:
     @property
     def seen(self) -> tuple[int, int]:
         return self.classifier.blueprint.seen if self.classifier else (self.rule.height, self.rule.width)
+
+    def require_head(self) -> None:
+        if not self.classes:
+            raise UserError(
+                f"This {self.require_classifier('').blueprint.model} has no head, so it gives features and no scores. "
+                "`tfnoise transfer` makes a classifier from it."
+            )
 
     def require_classifier(self, purpose: str) -> Classifier:
         if self.classifier:

@@ -17,7 +17,7 @@ import platformdirs
 from tfnoise.runtime.errors import UserError, choose
 from tfnoise.settings.plug_ins import PlugIn
 
-IMAGENET_WEIGHTS = "hf:timm/resnet50.tv_in1k"
+IMAGENET_WEIGHTS, DINOV2_WEIGHTS = "hf:timm/resnet50.tv_in1k", "hf:facebook/dinov2-small"
 SMALLEST_IMAGE, LARGEST_IMAGE = 8, 1024
 
 S = TypeVar("S", bound="Settings")

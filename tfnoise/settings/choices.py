@@ -7,13 +7,12 @@ _NOISES, _METHODS = "tfnoise.labels.noise_models", "tfnoise.training.methods"
 _ATTACKS, _METRICS = "tfnoise.probes.attacks", "tfnoise.probes.similarity.metrics"
 _CLUSTERED = Row(f"{_NOISES}:clustered", dict.fromkeys(["noise_rate", "clusters", "hierarchy"]))
 
+IMAGENET_RESNETS = "resnet18 resnet26 resnet34 resnet50 resnet101 resnet152 wide_resnet50_2 wide_resnet101_2".split()
 NETWORKS = Registry(
     {
         "fast": f"{_BACKBONES}.fast:FAST",
         "vgg19": f"{_BACKBONES}.vgg:VGG19",
-        "resnet20": f"{_BACKBONES}.resnet:RESNET20",
-        "resnet110": f"{_BACKBONES}.resnet:RESNET110",
-        "resnet50": f"{_BACKBONES}.resnet:RESNET50",
+        **{name: f"{_BACKBONES}.resnet:{name.upper()}" for name in ("resnet20", "resnet110", *IMAGENET_RESNETS)},
         "densenet121": f"{_BACKBONES}.densenet:DENSENET121",
         "vgg19_imagenet": f"{_BACKBONES}.vgg:VGG19_IMAGENET",
     },

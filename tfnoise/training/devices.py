@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfnoise.data.pipeline import Batches
-from tfnoise.models.processor import HAS_BFLOAT16
+from tfnoise.models.precision import gpu_capabilities, native_precision
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 
@@ -66,26 +66,11 @@ class Devices:
 def choose_devices(precision: str | None = None, xla: bool | None = None) -> Devices:
     """All visible GPUs or else the CPU, on every worker that TF_CONFIG names. With it, call before any other op."""
     strategy, worker, workers = _strategy()
-    gpus = tf.config.get_visible_devices("GPU")
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-    capabilities = [detail.get("compute_capability") for detail in details]
-    native = gpu_precision(capabilities) if gpus else cpu_precision()
-    has_xla = bool(gpus) and all(capabilities)  # Apple's GPUs have none
+    gpus, native = gpu_capabilities(), native_precision()
+    has_xla = bool(gpus) and all(gpus)  # Apple's GPUs have none
     return Devices(
         strategy, "GPU" if gpus else "CPU", precision or native, has_xla if xla is None else xla, worker, workers
     )
-
-
-def cpu_precision() -> str:
-    """Emulated bfloat16 is far slower than float32, and so is any bfloat16 without oneDNN."""
-    from tensorflow.python.util._pywrap_util_port import IsMklEnabled  # no public call tells
-
-    return "bfloat16" if HAS_BFLOAT16 and IsMklEnabled() else "float32"
-
-
-def gpu_precision(capabilities: list[tuple[int, int] | None]) -> str:
-    oldest = min(capability or (0, 0) for capability in capabilities)
-    return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
 
 
 @functools.cache

@@ -105,7 +105,7 @@ class Trainer:
         if self.start.is_frozen:
             classifier.backbone.trainable = False
         self._features, self._scorer = (
-            Features(classifier),
+            Features(classifier, self.selection.dataset),
             Scorer(classifier, self.blueprint.rule, self.blueprint.seen),
         )
         self._head = tf.function(

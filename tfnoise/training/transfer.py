@@ -7,7 +7,8 @@ from typing import Any
 from tfnoise.data.mirroring import flips
 from tfnoise.data.overlap import Seen, seen_by, unseen_test_images
 from tfnoise.data.selection import Selection
-from tfnoise.models.classifier import Blueprint, transferred
+from tfnoise.models.adapting import transferred
+from tfnoise.models.classifier import Blueprint
 from tfnoise.models.loading import load_backbone
 from tfnoise.models.model import Model
 from tfnoise.models.subjects import dataset_for
@@ -46,7 +47,7 @@ def _trainer(settings: TransferSettings, selection: Selection, devices: Devices,
     settings = dataclasses.replace(
         settings, flip=(is_frozen and settings.flip is None) or flips(settings.flip, dataset)
     )
-    blueprint, digest = transferred(source.blueprint, dataset, settings.network_size), hashlib.sha256()
+    blueprint, digest = transferred(source.blueprint, dataset, settings.network_size, is_frozen), hashlib.sha256()
     if is_new and blueprint.custom:
         blueprint = dataclasses.replace(blueprint, custom=blueprint.custom.untrained())
     for _, weight in sorted(source.backbone_weights().items()):

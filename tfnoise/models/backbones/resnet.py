@@ -1,4 +1,4 @@
-"""Residual networks (He et al. 2016): the thin ones for small images, and ResNet-50 as in torchvision."""
+"""Residual networks (He et al. 2016): the thin ones for small images, and the ImageNet ones as in torchvision."""
 
 import functools
 from collections.abc import Callable
@@ -34,14 +34,24 @@ class Residual(Layer):
 
 def small_resnet(random: Random, blocks: int) -> Backbone:
     stem = Chain(conv_norm("conv1", "bn1", random, 3, 3, 16), tf.nn.relu)
-    return _resnet(random, stem, 16, [blocks] * 3, lambda width, stride: [(3, width, stride), (3, width, 1)])
+    return _resnet(random, stem, 16, [blocks] * 3, _basic)
 
 
-def resnet50(random: Random) -> Backbone:
+def imagenet_resnet(random: Random, depths: list[int], branch: Callable[[int, int], _Shapes]) -> Backbone:
     stem = Chain(conv_norm("conv1", "bn1", random, 7, 3, 64, stride=2), tf.nn.relu, stem_pool)
-    return _resnet(
-        random, stem, 64, [3, 4, 6, 3], lambda width, stride: [(1, width, 1), (3, width, stride), (1, 4 * width, 1)]
-    )
+    return _resnet(random, stem, 64, depths, branch)
+
+
+def _basic(width: int, stride: int) -> _Shapes:
+    return [(3, width, stride), (3, width, 1)]
+
+
+def _bottleneck(width: int, stride: int, widening: int = 1) -> _Shapes:
+    return [(1, widening * width, 1), (3, widening * width, stride), (1, 4 * width, 1)]
+
+
+def _imagenet(depths: list[int], branch: Callable[[int, int], _Shapes], bytes_per_pixel: int) -> Network:
+    return Network(functools.partial(imagenet_resnet, depths=depths, branch=branch), "imagenet", bytes_per_pixel)
 
 
 def _resnet(
@@ -60,4 +70,11 @@ def _resnet(
 
 RESNET20 = Network(functools.partial(small_resnet, blocks=3), "cifar", 1800)
 RESNET110 = Network(functools.partial(small_resnet, blocks=18), "cifar", 10_000)
-RESNET50 = Network(resnet50, "imagenet", 2200)
+RESNET18 = _imagenet([2, 2, 2, 2], _basic, 600)
+RESNET34 = _imagenet([3, 4, 6, 3], _basic, 900)
+RESNET26 = _imagenet([2, 2, 2, 2], _bottleneck, 1500)
+RESNET50 = _imagenet([3, 4, 6, 3], _bottleneck, 2200)
+RESNET101 = _imagenet([3, 4, 23, 3], _bottleneck, 3300)
+RESNET152 = _imagenet([3, 8, 36, 3], _bottleneck, 4600)
+WIDE_RESNET50_2 = _imagenet([3, 4, 6, 3], functools.partial(_bottleneck, widening=2), 2900)
+WIDE_RESNET101_2 = _imagenet([3, 4, 23, 3], functools.partial(_bottleneck, widening=2), 4300)

@@ -14,7 +14,8 @@ from tfnoise.data.mirroring import flips
 from tfnoise.data.overlap import seen_by
 from tfnoise.data.selection import Selection, first_copies
 from tfnoise.labels.draws import uniform_by_key
-from tfnoise.models.classifier import Blueprint, Classifier, transferred
+from tfnoise.models.adapting import transferred
+from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.features import Features
 from tfnoise.models.loading import load_backbone, load_model
 from tfnoise.models.model import Model
@@ -88,7 +89,7 @@ def _from_features(model: Model, selection: Selection, journal: Journal) -> np.n
         most = _MOST_FEATURES // source.backbone.width
         raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
     classifier = Classifier(transferred(source.blueprint, dataset)).take_backbone(source)
-    features = Features(classifier, journal.within(model.stamp))(examples)
+    features = Features(classifier, dataset)(examples)
     # A copy of a picture would vouch for its label, so only the first is fitted, and the others share its scores.
     fitted, firsts = np.unique(first_copies(dataset, train, mirrored=False), return_inverse=True)
     ridge = fit_ridge(features[fitted], train.labels[fitted], len(dataset.classes))
