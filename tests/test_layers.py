@@ -173,13 +173,15 @@ PARAMETERS = {
     "resnet20": 272_474 - 650,  # the usual count with projection shortcuts, less its head for ten classes
     "vgg19": 20_035_392,
     "resnet110": 1_730_064,
+    "resnet18": 11_689_512,
+    "resnet26": 15_995_176,
     "resnet50": 25_557_032,
     "vgg19_imagenet": 143_667_240,
     "densenet121": 7_978_856,
 }
 
 
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("model", PARAMETERS)
 def test_networks_have_the_published_size_named_blocks_and_take_any_image(model):
     classifier = Classifier(Blueprint(model, tuple(map(str, range(1000))), ResizeRule(32, 32)))
     counted = classifier if NETWORKS[model].recipe == "imagenet" else classifier.backbone

@@ -17,7 +17,7 @@ from tfnoise.models.runs import read_weights
 from tfnoise.runtime.backend import tf
 from tfnoise.settings.choices import NETWORKS
 from tfnoise.train import COMMAND
-from tfnoise.training import devices, optimizers, warm_up
+from tfnoise.training import optimizers, warm_up
 from tfnoise.training.recipes import make_plan, recipe_for
 
 HEADS = ["Category", "Crypt_Gs2"]
@@ -220,7 +220,7 @@ def test_precision_follows_the_hardware(monkeypatch):
         "float32",
         "float32",
     ]
-    monkeypatch.setattr(devices, "HAS_BFLOAT16", False)
+    monkeypatch.setattr(precision, "HAS_BFLOAT16", False)
     assert precision.cpu_precision() == "float32"
 
 
