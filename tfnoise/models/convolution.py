@@ -17,6 +17,7 @@ T = TypeVar("T")
 _POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
 
 _are_weights_fixed = ContextVar("weights are fixed", default=False)
+_is_plain = ContextVar("layers are plain", default=False)
 
 
 @contextmanager
@@ -27,6 +28,20 @@ def fixed_weights() -> Iterator[None]:
         yield
     finally:
         _are_weights_fixed.reset(token)
+
+
+@contextmanager
+def plain_forms() -> Iterator[None]:
+    """A function traced in this block has each layer's textbook form, whatever the processor: the form to export."""
+    token = _is_plain.set(True)
+    try:
+        yield
+    finally:
+        _is_plain.reset(token)
+
+
+def is_plain() -> bool:
+    return _is_plain.get()
 
 
 def weight_work() -> AbstractContextManager:
@@ -42,7 +57,7 @@ def on_cpu() -> bool:
 
 def never_alone(network: Callable[[tf.Tensor], T], batch: tf.Tensor) -> T:
     """`network(batch)`, with a lone example doubled: under AVX2, oneDNN is 150 times slower on one than on two."""
-    if batch.shape[0] not in (None, 1):
+    if is_plain() or batch.shape[0] not in (None, 1):
         return network(batch)
     count = batch.shape[0] or tf.shape(batch)[0]
     twin = batch if batch.shape[0] else batch[: tf.maximum(0, 2 - count)]
@@ -53,14 +68,14 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
     """[N, H, W, C] with an odd [k, k, C, K] kernel, padded with zeros on both sides as PyTorch pads."""
     _, height, width, channels = images.shape
     size = kernel.shape[0]
-    if size == 3 and stride == 1 and on_cpu():
+    if size == 3 and stride == 1 and on_cpu() and not is_plain():
         # Without AVX-512, arithmetic is dearer than memory traffic.
         by_axis = HAS_NARROW_VECTORS and images.dtype == tf.float32 and min(height, width) > 4
         if _suits_winograd(height * width, channels, kernel.shape[3], by_axis):
             return winograd(images, kernel, by_axis)
     if stride == 1:
         return tf.nn.conv2d(images, kernel, 1, "SAME")
-    if size == 1 and channels < 8:  # under AVX2, oneDNN's kernel gradient for this case is wrong
+    if size == 1 and channels < 8 and not is_plain():  # under AVX2, oneDNN's kernel gradient for this case is wrong
         return convolve(images[:, ::stride, ::stride], kernel)
     margin = [size // 2] * 2
     return tf.nn.conv2d(
@@ -137,6 +152,14 @@ def _axis(length: int) -> _Axis:
         into[:, index, start : start + points] = interpolate / scale
         back[start : start + tile, :, index] = evaluate(tile).T
     return _Axis(into[..., 1 : length + 1], evaluate(3) * scale, back[:length])
+
+
+def upsample(maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """The transposed convolution that `upsample_in_phases` computes, of a map in the usual layout."""
+    _, height, width, _ = maps.shape
+    with weight_work():
+        filters_first = tf.transpose(kernel, [0, 1, 3, 2])
+    return tf.nn.conv2d_transpose(maps, filters_first, [tf.shape(maps)[0], 2 * height, 2 * width, kernel.shape[3]], 2)
 
 
 def upsample_in_phases(phases: tf.Tensor, kernel: tf.Tensor, factor: int) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfnoise.models.convolution import never_alone, upsample_in_phases
+from tfnoise.models.convolution import is_plain, never_alone, upsample, upsample_in_phases
 from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, cast_like, fan_in_uniform
 from tfnoise.runtime.backend import keras, tf
 
@@ -74,6 +74,8 @@ class Conv2DTranspose(Layer):
         if values.shape.rank == 2:
             maps = values @ tf.reshape(tf.transpose(kernel, [2, 0, 1, 3]), [channels, -1])
             return tf.reshape(maps, [-1, size, size, filters])
+        if is_plain():
+            return upsample(values, kernel)
         held = round((values.shape[3] // channels) ** 0.5)
         if held > self.phases:
             values = tf.nn.depth_to_space(values, held)
@@ -107,7 +109,8 @@ class TensorHead(Head):
     def decode(self, values: tf.Tensor, training: bool = False) -> tf.Tensor:
         for layer in self.decoder:
             values = layer(values, training=training)
-        return tf.nn.depth_to_space(tf.cast(values, tf.float32), 4)
+        values = tf.cast(values, tf.float32)
+        return values if is_plain() else tf.nn.depth_to_space(values, 4)
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
         return _smooth_l1(outputs - tf.gather(self.codebook.value, labels))

@@ -45,6 +45,7 @@ class Located:
     listing: str  # also changes when a file is replaced, or is given another label or split
     states: Mapping[str, FileState]
     read: Callable[[Path], Source]  # takes a scratch folder
+    searched: Path | None = None  # the folder in which a new image would change the source
 
 
 def is_present(location: str) -> bool:
@@ -87,7 +88,8 @@ def located(path: Path, source: Source) -> Located:
     states, digest = _states(source.files), hashlib.sha256(repr((source.classes, source.unlabelled)).encode())
     for entry in source.entries if isinstance(source.entries, list) else ():
         digest.update(f"{entry.id} {entry.label} {entry.split} {states[str(entry.content)].renamed}".encode())
-    return Located(str(path), _stamp(states, path), digest.hexdigest()[:16], states, lambda _: source)
+    searched = path if path.is_dir() else source.searched
+    return Located(str(path), _stamp(states, path), digest.hexdigest()[:16], states, lambda _: source, searched)
 
 
 def _is_path(location: str) -> bool:

@@ -41,6 +41,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
     unlabelled: list[str] = field(default_factory=list)
     known_bad: list[str] = field(default_factory=list)  # files that are damaged in the published data
+    searched: Path | None = None  # for a table: the folder in which any new image would change what is read
 
 
 def open_content(content: str | FileRange | bytes) -> BinaryIO:

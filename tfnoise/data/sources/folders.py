@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +13,10 @@ from tfnoise.data.sources.entries import Entry, Source, listed_source
 from tfnoise.labels.names import ClassIndex, composed
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.storage import tables
+from tfnoise.storage.files import read_json
 from tfnoise.storage.outputs import written_in
 
+CLASS_NAMES = "tfnoise-classes.json"  # beside the splits of an export: the class of each folder that has another name
 _SPLIT_NAME = re.compile(
     r"(seg_)?((?P<train>train(ing)?)|(?P<val>val(id(ation)?)?|dev|eval)|(?P<test>test(ing)?))"
     r"([ _-]?(set|data|images))?\d*"
@@ -115,6 +117,8 @@ def read_class_folders(root: Path, contents: Contents | None = None) -> Source:
     has_splits = _has_split_folders(below)
     if not has_splits:
         _refuse_unknown_splits(below)
+    top = root.joinpath(*paths[0].split("/")[:depth])
+    classes = read_json(top / CLASS_NAMES)["classes"] if (top / CLASS_NAMES).is_file() else {}
     items, strays = [], []
     for path in paths:
         name = image_id(path)
@@ -125,17 +129,25 @@ def read_class_folders(root: Path, contents: Contents | None = None) -> Source:
         if len(parts) < 2 or (has_splits and not split) or means_unlabelled(parts[0]):
             strays.append(name)
         else:
-            items.append(Listed(name, parts[0], split, f"{root}{os.sep}{path}"))
+            items.append(Listed(name, classes.get(parts[0], parts[0]), split, f"{root}{os.sep}{path}"))
     if not items:
         raise UserError(
             f"{root} has images but no class folders. Put each class in a folder of its own, or give a CSV file "
             "with path and label columns as --source."
         )
-    return dataclasses.replace(from_listing(items), ignored=ignored, unlabelled=strays)
+    # An empty training folder shows that a class which only the test split has is no misspelling.
+    declared = [image_id(one.name) for one in (top / "train").glob("*/") if has_splits and not any(one.iterdir())]
+    source = from_listing(items, untrained={classes.get(name, name) for name in declared})
+    return dataclasses.replace(source, ignored=ignored - Counter({".json": int(bool(classes))}), unlabelled=strays)
 
 
-def from_listing(items: list[Listed], *files: Path, order: Sequence[str] = ()) -> Source:
-    """Settles the splits, and gives them all one map from class name to index: in `order`, if there is one."""
+def from_listing(
+    items: list[Listed], *files: Path, order: Sequence[str] = (), untrained: Collection[str] = ()
+) -> Source:
+    """Settles the splits, and gives them all one map from class name to index: in `order`, if there is one.
+
+    Only a class in `order` or in `untrained` may lack training images.
+    """
     present = {item.split for item in items}
     held_out = "test" if "test" in present else "val" if "val" in present else None
     splits: dict[str | None, str | None] = (
@@ -143,7 +155,9 @@ def from_listing(items: list[Listed], *files: Path, order: Sequence[str] = ()) -
     )
     if present <= {"val", "test"}:  # a test set on its own is all the data that there is
         splits = dict.fromkeys(present)
-    classes = list(order) or sorted({item.label for item in items if splits.get(item.split, "test") != "test"})
+    classes = list(order) or sorted(
+        {item.label for item in items if splits.get(item.split, "test") != "test" or item.label in untrained}
+    )
     index = ClassIndex(classes)
     entries, unknown = [], set()
     for item in items:

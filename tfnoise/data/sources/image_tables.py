@@ -46,10 +46,13 @@ def read_image_table(path: Path, columns: Columns) -> Source:
         raise UserError(f"No column of {path} names an image. Paths are read from the table's own folder.")
     items, unlabelled = listing([roles], images)
     inside = [name for name in (*items, *unlabelled) if not name.startswith(("/", "../")) and ":/" not in name]
+    searched = images.root if images.is_listed else None
     if inside and (path.parent / (common := posixpath.commonpath(list(map(posixpath.dirname, inside))))).is_dir():
         beside = (image_id(posixpath.join(common, one)) for one in contents_of(path.parent / common).images)
         unlabelled |= set(beside) - items.keys()
-    return dataclasses.replace(from_listing(sorted(items.values()), path), unlabelled=sorted(unlabelled))
+        searched = searched or path.parent / common
+    source = from_listing(sorted(items.values()), path)
+    return dataclasses.replace(source, unlabelled=sorted(unlabelled), searched=searched)
 
 
 def read_roles(path: Path, images: Images, columns: Columns, skim: bool = False) -> Roles | None:

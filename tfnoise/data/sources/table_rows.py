@@ -26,6 +26,10 @@ class Images:
             self._listed = {image_id(path): path for path in contents_of(self.root).images}
         return self._listed
 
+    @property
+    def is_listed(self) -> bool:
+        return self._listed is not None
+
     @functools.cached_property
     def index(self) -> FileIndex:
         return FileIndex(self.paths)

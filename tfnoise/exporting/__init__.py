@@ -1,0 +1,1 @@
+"""Cleaned datasets and models, in forms that need no tfnoise."""
