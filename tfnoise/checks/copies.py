@@ -5,11 +5,11 @@ aligned, first by trying a grid of crops and then by Gauss-Newton steps, and sco
 """
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from tfnoise.checks.neighbours import Neighbours, _on_every_core, nearest, top_matches, unit_length
 
@@ -19,13 +19,17 @@ _INSETS = 0.03 + 0.07 * np.arange(7)
 # Where, along one axis of a picture, the middle of its copy may lie.
 _SPANS = np.array([(a, 1 - b) for a in _INSETS for b in _INSETS if a + b < 0.5], np.float32)
 _WAVES = 7  # along each axis of a sketch
-_PROPOSED, _PROPOSED_BY_PIXELS, _ALIGNED = 10, 4, 3  # for each picture
-_PRODUCTS = 6e8  # that the search by pixels may take
-_LEAST_SKETCH = 0.7
-_GRIDS = ((12, 2, 0.7), (24, 2, 0.5), (48, 1, 0))  # samples a side, steps, and the least score that goes on
+# Photos have less of each finer wave. Weighted so, all count alike, and brightness not at all.
+_WEIGHTS = np.hypot(*np.indices((_WAVES, _WAVES), np.float32)).ravel()
+_MIRROR = np.tile((-1) ** np.arange(_WAVES), _WAVES).astype(np.float32)
+_BY_FEATURES, _BY_PIXELS, _ALIGNED = 10, 6, 3  # pairs for each picture
+_MOST_COMPARISONS = 6e8  # of sketches, in proposing pairs by their pixels
+_LEAST_FIT = 0.7  # of two sketches
+_GRIDS = ((12, 2, 0.7), (24, 2, 0.3), (48, 1, 0))  # samples a side, steps, and the least score that goes on
 _NOISE = 1.0  # grey levels
-_LEAST_SCORE = 0.93
-_AT_ONCE = 64
+_SHIFT = 2  # samples
+_LEAST_SCORE = 0.8
+_PICTURES_AT_ONCE, _SAMPLES_AT_ONCE = 16, 150_000
 
 
 class Copies(NamedTuple):
@@ -54,37 +58,38 @@ def find_copies(
     ignored: np.ndarray | None = None,
     sides: np.ndarray | None = None,
 ) -> Copies:
-    """`thumbnails` are [N, S, S] grey levels from 0 to 255."""
-    count = len(thumbnails)
-    known = np.arange(count) if known is None else known
-    ignored = np.zeros(count, bool) if ignored is None else ignored
-    matches = _match(thumbnails, neighbours, known, ignored)
-    score = np.zeros(count, np.float32)
-    for ends in (matches.whole, matches.part):
-        np.maximum.at(score, known[ends], matches.score)
+    """`thumbnails` are [N, S, S] grey levels from 0 to 255. Sides of 64 px tell a burst of shots apart, and 28 will do.
+
+    `known` is each picture's first row among those already known to be its copies. `ignored` pictures match nothing.
+    Groups within which a row of `sides` [M, N] differs, such as the split or the label, get the lowest numbers.
+    """
+    rows = np.arange(len(thumbnails))
+    ignored = np.zeros(len(rows), bool) if ignored is None else ignored
+    known = rows if known is None else np.where(ignored | ignored[known], rows, known)
+    distinct = np.flatnonzero((known == rows) & ~ignored)
+    score, groups = np.zeros(len(rows), np.float32), rows.copy()
+    if len(distinct) > 1:
+        places = np.full(len(rows), -1)
+        places[distinct] = np.arange(len(distinct))
+        matches = _match(thumbnails[distinct], None if neighbours is None else places[known][neighbours.rows[distinct]])
+        np.maximum.at(score, distinct[[matches.whole, matches.part]], np.stack([matches.score] * 2))
+        groups[distinct] = distinct[_hubs(matches.only(matches.score >= _LEAST_SCORE), len(distinct))]
     score = np.where(np.bincount(known)[known] > 1, 1, score[known])
-    matches = matches.only(matches.score >= _LEAST_SCORE)
-    graph = coo_array((matches.score, (known[matches.whole], known[matches.part])), shape=(count, count))
-    groups = connected_components(graph, directed=False)[1][known]
-    return Copies(_numbered(groups, score, np.zeros((0, count)) if sides is None else sides), score)
+    return Copies(_numbered(groups[known], score, np.zeros((0, len(rows))) if sides is None else sides), score)
 
 
-def _match(thumbnails: np.ndarray, neighbours: Neighbours | None, known: np.ndarray, ignored: np.ndarray) -> _Matches:
-    sketches = _sketches(thumbnails, _MIDDLE, _MIDDLE)
-    proposed = [] if neighbours is None else [neighbours.rows[:, :_PROPOSED]]
-    if neighbours is None or len(thumbnails) ** 2 < _PRODUCTS:
-        proposed.append(_propose(thumbnails, sketches))
+def _match(thumbnails: np.ndarray, neighbours: np.ndarray | None) -> _Matches:
+    """Each stage is dearer than the last, and sees fewer pairs."""
+    sketches, proposed = _sketches(thumbnails, _MIDDLE, _MIDDLE), []
+    if neighbours is not None:
+        proposed.append(_both_ways(neighbours, -np.indices(neighbours.shape)[1], _BY_FEATURES))
+    if neighbours is None or 2 * len(sketches) ** 2 <= _MOST_COMPARISONS:
+        proposed.append(_both_ways(*_alike_in_pixels(thumbnails, sketches), _BY_PIXELS))
     matches = _search(thumbnails, sketches, np.hstack(proposed))
-    is_new = (known[matches.whole] != known[matches.part]) & ~ignored[matches.whole] & ~ignored[matches.part]
-    matches = _shortlist(matches.only(is_new & (matches.score >= _LEAST_SKETCH)))
+    matches = _shortlist(matches.only((matches.whole != matches.part) & (matches.score >= _LEAST_FIT)))
     for samples, steps, least in _GRIDS:
         if samples <= max(thumbnails.shape[1], 24) and len(matches.score):
-            size = _AT_ONCE * (48 // samples) ** 2
-            parts = _on_every_core(
-                lambda start: _align(thumbnails, matches.only(slice(start, start + size)), samples, steps),  # noqa: B023
-                range(0, len(matches.score), size),
-            )
-            matches = _Matches(*map(np.concatenate, zip(*parts, strict=True)))
+            matches = _align(thumbnails, matches, samples, steps)
             matches = matches.only(matches.score >= least)
     return matches
 
@@ -97,11 +102,6 @@ def _cosines(spans: np.ndarray, side: int) -> np.ndarray:
     return (np.diff(edges * np.sinc(waves * edges)) * np.where(waves, 2**0.5, 1)).astype(np.float32)
 
 
-# Photos have less of each finer wave. Weighted so, all count alike, and brightness not at all.
-_WEIGHTS = np.hypot(*np.indices((_WAVES, _WAVES), np.float32)).ravel()
-_MIRROR = np.tile((-1) ** np.arange(_WAVES), _WAVES).astype(np.float32)
-
-
 def _sketches(thumbnails: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """[N, _WAVES²] of unit length: the coarse shapes within one box."""
     down, across = (_cosines(span, thumbnails.shape[1]) for span in (rows, columns))
@@ -109,26 +109,36 @@ def _sketches(thumbnails: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> 
     return unit_length(np.concatenate(waves).reshape(len(thumbnails), -1) * _WEIGHTS)
 
 
-def _propose(thumbnails: np.ndarray, sketches: np.ndarray) -> np.ndarray:
-    """[N, k]: the pictures whose sketches best fit each picture, or a crop of it if there is time for those."""
-    count = len(sketches)
-    boxes = [
+def _alike_in_pixels(thumbnails: np.ndarray, sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[N, k] rows and their fits: the sketches most like each picture, and like its crops if there is time."""
+    keys = np.vstack([sketches, sketches * _MIRROR])
+    searches = int(_MOST_COMPARISONS / len(sketches) / len(keys))
+    if not searches:
+        return nearest(np.where(_MIRROR < 0, np.abs(sketches), sketches), _BY_PIXELS)
+    crops = [
         (size * _MIDDLE + top, size * _MIDDLE + left)
         for size, places in ((0.9, 2), (0.8, 3), (0.7, 4))
-        for top in np.linspace(0, 1 - size, places)
-        for left in np.linspace(0, 1 - size, places)
-    ][: int(_PRODUCTS / 2 / count**2)]
-    if not boxes:
-        return nearest(np.where(_MIRROR < 0, np.abs(sketches), sketches), _PROPOSED_BY_PIXELS).rows
-    keys = np.vstack([sketches, sketches * _MIRROR])
-    found = [top_matches(sketches, keys, min(_PROPOSED_BY_PIXELS + 2, len(keys)))]
-    found += [top_matches(_sketches(thumbnails, *box), keys, 1) for box in boxes]
+        for top, left in itertools.product(np.linspace(0, 1 - size, places), repeat=2)
+    ]
+    found = [top_matches(sketches, keys, min(_BY_PIXELS + 2, len(keys)))]
+    found += [top_matches(_sketches(thumbnails, *crop), keys, 1) for crop in crops[: searches - 1]]
     rows, fits = map(np.hstack, zip(*found, strict=True))
-    rows %= count
-    is_repeat = np.triu(rows[:, :, None] == rows[:, None], 1) | np.tril(rows[:, :, None] == rows[:, None], -1)
-    is_beaten = (is_repeat & (fits[:, :, None] < fits[:, None])).any(axis=2)
-    fits[is_beaten | (rows == np.arange(count)[:, None])] = -1
-    return np.take_along_axis(rows, np.argsort(-fits)[:, :_PROPOSED_BY_PIXELS], 1)
+    return rows % len(sketches), fits
+
+
+def _both_ways(rows: np.ndarray, merit: np.ndarray, most: int) -> np.ndarray:
+    """[N, most]: the best of the rows that each names or is named by, then itself. -1 names none.
+
+    A crop can be found only in its original, which may have nearer neighbours.
+    """
+    own = np.indices(rows.shape)[0]
+    is_pair = (rows != own) & (rows >= 0)
+    ends = np.column_stack([own[is_pair], rows[is_pair]])[np.argsort(-merit[is_pair], kind="stable")]
+    ends = ends[_first_of_each_pair(*ends.T)]
+    ranks = _ranks(ends.ravel()).reshape(-1, 2)
+    chosen = np.arange(len(rows)).repeat(most).reshape(-1, most)
+    chosen[ends[ranks < most], ranks[ranks < most]] = ends[:, ::-1][ranks < most]
+    return chosen
 
 
 def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) -> _Matches:
@@ -138,9 +148,9 @@ def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) 
     down, across = cosines.reshape(-1, side), cosines.transpose(2, 1, 0).reshape(side, -1)
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
-        pixels = thumbnails[start : start + 16].astype(np.float32)
+        pixels = thumbnails[start : start + _PICTURES_AT_ONCE].astype(np.float32)
         waves = (down @ (pixels @ across)).reshape(len(pixels), spans, _WAVES**2, spans)
-        wanted = sketches[proposed[start : start + 16]] * _WEIGHTS
+        wanted = sketches[proposed[start : start + _PICTURES_AT_ONCE]] * _WEIGHTS
         wanted = np.stack([wanted, wanted * _MIRROR], axis=2).reshape(len(pixels), 1, 2 * each, -1)
         fits = wanted @ waves
         fits /= np.sqrt(_WEIGHTS**2 @ np.square(waves, out=waves) + 1e-3)[:, :, None]
@@ -148,7 +158,8 @@ def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) 
         best = fits.argmax(axis=1)
         return best, fits[np.arange(len(fits)), best]
 
-    best, score = map(np.concatenate, zip(*_on_every_core(search, range(0, len(thumbnails), 16)), strict=True))
+    found = _on_every_core(search, range(0, len(thumbnails), _PICTURES_AT_ONCE))
+    best, score = map(np.concatenate, zip(*found, strict=True))
     rows, is_mirrored, columns = np.unravel_index(best, (spans, 2, spans))
     box = np.stack([_SPANS[rows], _SPANS[columns]], axis=1)
     return _Matches(np.arange(len(thumbnails)).repeat(each), proposed.ravel(), is_mirrored == 1, box, score)
@@ -157,34 +168,65 @@ def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) 
 def _shortlist(matches: _Matches) -> _Matches:
     """The best few for each picture, and each pair in its better direction only."""
     matches = matches.only(np.argsort(-matches.score, kind="stable"))
-    low, high = np.sort([matches.whole, matches.part], axis=0)
-    matches = matches.only(np.sort(np.unique(low << 32 | high, return_index=True)[1]))
-    ends = np.column_stack([matches.whole, matches.part]).ravel()
-    order = np.argsort(ends, kind="stable")
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(ends)) - np.searchsorted(ends[order], ends[order])
-    return matches.only(rank.reshape(-1, 2).min(axis=1) < _ALIGNED)
+    matches = matches.only(_first_of_each_pair(matches.whole, matches.part))
+    ranks = _ranks(np.column_stack([matches.whole, matches.part]).ravel())
+    return matches.only(ranks.reshape(-1, 2).min(axis=1) < _ALIGNED)
+
+
+def _first_of_each_pair(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.sort(np.unique(np.minimum(one, other) << 32 | np.maximum(one, other), return_index=True)[1])
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """How often each value has come before."""
+    order, ranks, counts = np.argsort(values, kind="stable"), np.empty_like(values), np.bincount(values)
+    ranks[order] = np.arange(len(values)) - (counts.cumsum() - counts).repeat(counts)
+    return ranks
 
 
 def _align(thumbnails: np.ndarray, matches: _Matches, samples: int, steps: int) -> _Matches:
     """Moves each box's four edges to raise the correlation (Evangelidis and Psarakis 2008), and scores it anew."""
-    whole, part = thumbnails[matches.whole].astype(np.float32), thumbnails[matches.part].astype(np.float32)
-    part[matches.is_mirrored] = part[matches.is_mirrored, :, ::-1]
-    wanted = _detail(part, np.stack([_MIDDLE, _MIDDLE])[None], samples)
+    size = _SAMPLES_AT_ONCE // samples // thumbnails.shape[1]
     along = (np.arange(samples, dtype=np.float32) + 0.5) / samples
-    down, across = np.gradient(wanted, 1 / samples, axis=(1, 2))
-    slopes = np.stack([down * (1 - along[:, None]), down * along[:, None], across * (1 - along), across * along], 1)
-    slopes = slopes.reshape(len(part), 4, -1)
-    inverse = np.linalg.inv(slopes @ slopes.transpose(0, 2, 1) + np.eye(4, dtype=np.float32))
-    box = matches.box
-    for step in range(steps + 1):
-        seen = _detail(whole, box, samples)
-        score = np.einsum("nyx,nyx->n", seen, wanted)
-        if step < steps:
-            error = (wanted - seen / score.clip(0.3)[:, None, None]).reshape(len(part), -1, 1)
-            moves = (inverse @ (slopes @ error)).reshape(-1, 2, 2).clip(-1 / samples, 1 / samples)
-            box = box + 0.8 * moves * np.diff(box)
+
+    def align(start: int) -> tuple[np.ndarray, np.ndarray]:
+        some = matches.only(slice(start, start + size))
+        whole, part = thumbnails[some.whole].astype(np.float32), thumbnails[some.part].astype(np.float32)
+        part[some.is_mirrored] = part[some.is_mirrored, :, ::-1]
+        wanted = _detail(part, np.stack([_MIDDLE, _MIDDLE])[None], samples)
+        down, across = np.gradient(wanted, 1 / samples, axis=(1, 2))
+        slopes = np.stack([down * (1 - along[:, None]), down * along[:, None], across * (1 - along), across * along], 1)
+        slopes = slopes.reshape(len(part), 4, -1)
+        inverse = np.linalg.inv(slopes @ slopes.transpose(0, 2, 1) + np.eye(4, dtype=np.float32))
+        box, seen = some.box, _detail(whole, some.box, samples)
+        for _ in range(steps):
+            error = wanted - seen / _product(seen, wanted).clip(0.3)[:, None, None]
+            moves = inverse @ (slopes @ error.reshape(len(part), -1, 1))
+            box = box + 0.8 * moves.reshape(-1, 2, 2).clip(-1 / samples, 1 / samples) * np.diff(box)
+            seen = _detail(whole, box, samples)
+        chance = _chance(wanted)
+        return box, (_product(seen, wanted) - chance) / (1 - chance)
+
+    box, score = map(np.concatenate, zip(*_on_every_core(align, range(0, len(matches.score), size)), strict=True))
     return matches._replace(box=box, score=score)
+
+
+def _chance(detail: np.ndarray) -> np.ndarray:
+    """How well each picture matches itself when shifted. Long lines, as of trousers or a horizon, prove little."""
+    early, late, whole = slice(-_SHIFT), slice(_SHIFT, None), slice(None)
+    shifts = [
+        (early, whole, late, whole),
+        (whole, early, whole, late),
+        (early, early, late, late),
+        (early, late, late, early),
+    ]
+    pairs = [(detail[:, a, b], detail[:, c, d]) for a, b, c, d in shifts]
+    found = [_product(one, two) / np.sqrt(_product(one, one) * _product(two, two) + 1e-12) for one, two in pairs]
+    return np.max(found, axis=0).clip(0, 0.99)
+
+
+def _product(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.einsum("nyx,nyx->n", one, other)
 
 
 def _detail(pixels: np.ndarray, box: np.ndarray, samples: int) -> np.ndarray:
@@ -214,6 +256,25 @@ def _bells(centres: np.ndarray, width: np.ndarray | float, side: int) -> np.ndar
 @functools.cache
 def _blur(side: int, width: float) -> np.ndarray:
     return _bells(np.arange(side, dtype=np.float32), width, side)
+
+
+def _hubs(links: _Matches, count: int) -> np.ndarray:
+    """For each picture, the one at the centre of its group, which is a few links away at most.
+
+    The frames of a film each match the next, and would otherwise all be one group.
+    """
+    graph = coo_array((links.score, (links.whole, links.part)), shape=(count, count))
+    graph = (graph + graph.T).tocsr()
+    linked, hubs = np.split(graph.indices, graph.indptr[1:-1]), np.full(count, -1)
+    for hub in np.argsort(-graph.sum(axis=1), kind="stable")[: np.count_nonzero(np.diff(graph.indptr))]:
+        if hubs[hub] >= 0:
+            continue
+        if near := [row for row in linked[hub] if hubs[row] < 0]:
+            members = np.concatenate([near, *(linked[row] for row in near)])
+            hubs[members[hubs[members] < 0]] = hub
+        else:  # all its matches are taken, but it is still a copy
+            hubs[hub] = hubs[linked[hub][0]]
+    return np.where(hubs < 0, np.arange(count), hubs)
 
 
 def _numbered(groups: np.ndarray, score: np.ndarray, sides: np.ndarray) -> np.ndarray:

@@ -1,47 +1,73 @@
-"""Blank, dark, washed-out and blurred pictures."""
+"""Blank, dark, washed-out and blurred pictures.
+
+A picture is poor only if it is so both by a fixed limit and beside the others, as a whole dataset or class may be
+dark or soft by nature.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-KINDS = ("blank", "dark", "bright", "blurred")
-_POOR = np.array([3, 70, 80, 0.5])
-_OF_USUAL = np.array([0.1, 0.35, 0.35, 0.5])
-_SMALLEST_CLASS = 5
+
+class _Kind(NamedTuple):
+    name: str
+    limit: float  # of its measure
+    share: float  # of the dataset's usual measure
+    usual: float  # the quantile that counts as usual
+
+
+_KINDS = (
+    _Kind("blank", 10, 0.1, 0.5),  # the range of its levels, from 0 to 255
+    _Kind("dark", 64, 0.3, 0.5),  # how far its highlights are from black
+    _Kind("bright", 64, 0.3, 0.5),  # how far its shadows are from white
+    _Kind("blurred", 0.15, 0.3, 0.25),  # its sharpness, which varies far more among good pictures
+)
+_SMALLEST_CLASS = 5  # that can set its own standard
+_REACH = 4  # pixels
 
 
 class Quality(NamedTuple):
-    kind: np.ndarray  # [N]: "", or one of KINDS
+    kind: np.ndarray  # [N]: "", "blank", "dark", "bright" or "blurred"
     score: np.ndarray  # [N]: above 1 for a poor picture
 
 
 def measure_quality(pixels: np.ndarray) -> np.ndarray:
-    """[N, 4] from [N, H, W, 3] uint8: for each of KINDS, a measure that is low in such a picture."""
-    count = len(pixels)
-    red, green, blue = np.moveaxis(pixels, 3, 0)
+    """[N, 4] from [N, H, W, 3] uint8, for `find_poor_quality`. Blur is judged at this size: 128 px suits photos."""
     grey = pixels @ np.array([0.299, 0.587, 0.114], np.float32)
-    light = np.maximum(np.maximum(red, green), blue).reshape(count, -1)
-    tail = light.shape[1] // 100
-    levels = np.sort(grey.reshape(count, -1))
-    highlights = np.sort(light, kind="stable")[:, -1 - tail]
-    sharpness = []
-    for lines in (grey, grey.transpose(0, 2, 1)):
-        fine = lines[:, 1:-3] + lines[:, 3:-1] - 2 * lines[:, 2:-2]
-        coarse = lines[:, :-4] + lines[:, 4:] - 2 * lines[:, 2:-2]
-        powers = [np.einsum("nyx,nyx->n", one * one, one * one) for one in (fine, coarse)]
-        sharpness.append((powers[0] / (powers[1] + 1e-6)) ** 0.25)
-    return np.column_stack(
-        [
-            levels[:, -1 - tail // 10] - levels[:, tail // 10],
-            highlights,
-            255 - levels[:, tail],
-            np.min(sharpness, 0) - 0.25,
-        ]
-    ).astype(np.float32)
+    red, green, blue = np.moveaxis(pixels, 3, 0)
+    value = np.maximum(np.maximum(red, green), blue).astype(np.float32)  # a pure blue is dark only in grey
+    greys, values = (np.sort(one.reshape(len(pixels), -1)) for one in (grey, value))
+    speck, tail = greys.shape[1] // 1000, greys.shape[1] // 100
+    spread = np.maximum(*(one[:, -1 - speck] - one[:, speck] for one in (greys, values)))
+    sharpness = np.minimum(_sharpness(grey), _sharpness(grey.transpose(0, 2, 1)))  # a shaken camera blurs one way
+    return np.column_stack([spread, values[:, -1 - tail], 255 - greys[:, tail], sharpness])
 
 
 def find_poor_quality(measures: np.ndarray, labels: np.ndarray) -> Quality:
-    limits = np.minimum(_POOR, _OF_USUAL * np.median(measures, axis=0))
-    scores = limits / measures.clip(1e-3)
-    is_poor = scores > 1
-    return Quality(np.where(is_poor.any(axis=1), np.array(KINDS)[is_poor.argmax(axis=1)], ""), scores.max(axis=1))
+    """Each picture gets the first kind that fits it."""
+    names, score = np.full(len(labels), "", "U7"), np.zeros(len(labels), np.float32)
+    for kind, values in zip(_KINDS, measures.T, strict=True):
+        rows = np.flatnonzero(names == "")
+        values = values[rows]
+        usual = np.minimum(np.quantile(values, kind.usual), _class_medians(values, labels[rows]))
+        badness = np.minimum(kind.limit, kind.share * usual) / values.clip(1e-3)
+        names[rows[badness > 1]] = kind.name
+        score[rows] = np.maximum(score[rows], badness)
+    return Quality(names, score)
+
+
+def _sharpness(grey: np.ndarray) -> np.ndarray:
+    """Down the rows: 0 if levels change at an even pace over `_REACH` pixels, and 0.75 if in one step.
+
+    Fourth powers let the strongest edges decide, so a sharp subject on a soft background is sharp.
+    """
+    changes = (np.square(grey[:, reach:] - grey[:, :-reach]) for reach in (1, _REACH))
+    near, far = (np.einsum("nyx,nyx->n", one, one) / max(1, one.shape[1]) + 1e-6 for one in changes)
+    return ((near / far) ** 0.25 - 1 / _REACH).clip(0)
+
+
+def _class_medians(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each row, that of its class; infinite in a class too small to tell."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    medians = values[np.lexsort((values, labels))][sizes.cumsum() - (sizes + 1) // 2]
+    return np.where(sizes >= _SMALLEST_CLASS, medians, np.inf)[classes]

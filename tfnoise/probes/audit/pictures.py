@@ -39,7 +39,7 @@ def check_pictures(
     copies = find_copies(
         thumbnails,
         neighbours,
-        known=np.where(is_blank, np.arange(count), first_copies(dataset, examples)),
+        known=first_copies(dataset, examples),
         ignored=is_blank,
         sides=np.stack([np.arange(count) < training, examples.labels]),
     )
