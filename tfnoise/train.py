@@ -11,6 +11,8 @@ def describe_run(result: Result) -> str:
     for split in ("validation", "test"):
         if result[f"{split}_accuracy"] is not None:
             lines.append(f"{split.capitalize()} accuracy: {result[f'{split}_accuracy']:.2%}")
+    if (balanced := result.get("balanced_accuracy")) and f"{balanced:.2%}" != f"{result['test_accuracy']:.2%}":
+        lines.append(f"Balanced accuracy, which counts each class equally: {balanced:.2%}")
     if result["test_accuracy"] is None:
         cause = "The model trained on every test image" if result.get("left_out") else "The dataset has no test images"
         lines.append(f"{cause}, so there is no test accuracy.")

@@ -1,4 +1,4 @@
-"""Train a classifier for new classes from a run or from ImageNet weights."""
+"""Train a classifier for new classes from a run or from pretrained weights."""
 
 from tfnoise import api
 from tfnoise.cli.command import Command

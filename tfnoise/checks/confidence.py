@@ -48,3 +48,9 @@ def calibration_error(confidences: np.ndarray, correct: np.ndarray) -> float:
 
 def cross_entropy(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(-np.log(np.maximum(softmax(scores)[np.arange(len(labels)), labels], 1e-300)).mean())
+
+
+def balanced_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
+    """The mean recall of the classes that have images."""
+    counts = np.bincount(labels)
+    return float(np.mean(np.bincount(labels, predicted == labels)[counts > 0] / counts[counts > 0]))

@@ -53,6 +53,7 @@ def run_identity(settings: Settings, flags: Mapping[str, Any]) -> dict[str, Any]
         and field.name not in by_content
         and not isinstance(value := flags[field.name], PlugIn)
         and (field.metadata["is_original"] or value != field.default)
+        and not (field.metadata["is_derived"] and not field.metadata["is_original"] and value is False)  # as before it
     }
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import (
-    IMAGENET_WEIGHTS,
+    DINOV2_WEIGHTS,
     POSITIVE,
     SIDE,
     Role,
@@ -78,8 +78,12 @@ class TrainSettings(RunSettings):
 class TransferSettings(RunSettings):
     command: ClassVar[str] = "transfer"
     plugin: tuple[str, ...] = plugin_setting()
-    model_dir: str = original(
-        IMAGENET_WEIGHTS, "What to start from: a run, ImageNet weights, a .keras file or FILE.py:NAME.", role=Role.MODEL
+    model_dir: str | None = resolved(
+        f"What to start from: a run, pretrained weights, a .keras file or FILE.py:NAME. Default: {DINOV2_WEIGHTS}.",
+        role=Role.MODEL,
+    )
+    balanced: bool | None = setting(
+        None, "Make a rare class count as much as a common one. Default: yes, except in a study.", is_derived=True
     )
     mode: str = original(
         "features", "Train a new head on the frozen backbone, all weights, or the network from nothing.", choices=MODES
@@ -88,5 +92,7 @@ class TransferSettings(RunSettings):
         "Adam's peak rate. Default: chosen on images held out of the training set.", limit=POSITIVE
     )
     network_size: int | None = resolved(
-        "Side at which the network sees the images. Default: their own, or the model's if that is larger.", limit=SIDE
+        "Side at which the network sees the images. Default: their own, or the model's if that is larger; for a "
+        "transformer, 224, or less for a large dataset.",
+        limit=SIDE,
     )

@@ -131,7 +131,10 @@ def _probe(folder: Path) -> Iterator[_Reading]:
 def _titled(command: str, flags: Mapping[str, Any]) -> str:
     """A probe's name: its command, and the flags that are not at their defaults."""
     always = _ALWAYS_IN_A_NAME[command]
-    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command])} | {"flip": True}
+    defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command])} | {
+        "flip": True,
+        "balanced": False,
+    }
     unnamed = {*_NEVER, *names_with(PROBES[command], Role.PLACE), "model_dir", "save"} - (
         {"source"} if not flags["dataset"] else set()
     )

@@ -13,6 +13,7 @@ from tfnoise.data.selection import held_out
 from tfnoise.runtime.progress import say
 from tfnoise.storage.files import read_json, write_json
 from tfnoise.storage.run_files import TRIALS
+from tfnoise.training.recipes import log_shares
 from tfnoise.training.trainer import Trainer
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.2, 2000
@@ -72,7 +73,7 @@ def _trial(trainer: Trainer, rate: float, train: Examples, held: Examples) -> Tr
     peak = rate * (trainer.plan.steps / steps) if trainer.start.is_frozen else rate
     plan = dataclasses.replace(trainer.plan, peak_rate=peak, steps=steps)
     trainer.take_steps(train, plan, f"Trying the rate {rate:.2g}", range(steps))
-    scores = trainer.scores(held)
+    scores = trainer.scores(held) + (log_shares(plan) if trainer.codebook is None else 0)
     outcome = np.array([math.inf, 0, 1])
     if np.isfinite(scores).all():
         scale = fit_scale(scores, held.labels, len(held))

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tfnoise.data.augmentation import Augmentation
 from tfnoise.models.backbones.backbone import Network
 from tfnoise.runtime.backend import tf
@@ -121,6 +123,7 @@ class Plan:
     passes: int  # micro-batches that each replica accumulates in a step
     peak_rate: float
     method: str
+    class_shares: tuple[float, ...] | None = None  # of the training images, where classes are to count equally
 
     def rate(self, step: int) -> float:
         return self.peak_rate * float(self.recipe.schedule(tf.constant(step / self.steps, tf.float64)))
@@ -145,3 +148,8 @@ def make_plan(settings: RunSettings, recipe: Recipe, network: Network, images: i
     epochs = steps * batch_size / images if settings.steps else float(epochs)
     rate = settings.learning_rate or recipe.rate(network, batch_size)
     return Plan(recipe, epochs, steps, batch_size, passes, rate, settings.chosen_method)
+
+
+def log_shares(plan: Plan) -> np.ndarray:
+    """What a balanced classifier's logits lack, to fit the classes as they are in training (Menon et al. 2021)."""
+    return np.log(plan.class_shares or 1).astype(np.float32)

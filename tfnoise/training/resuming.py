@@ -13,7 +13,7 @@ from tfnoise.data.sources import location_of
 from tfnoise.data.versions import find_version, history
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import Role, absolute
+from tfnoise.settings.base import IMAGENET_WEIGHTS, Role, absolute
 from tfnoise.settings.identity import derived, names_with
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.training import RunSettings
@@ -88,8 +88,14 @@ def _as_begun(
     dataset.verify()
     # Defaults may have changed since. What they came to then is taken for those that the user still leaves open.
     left_open = description.get("derived", ["flip"] if flags["flip"] else [])
-    own = {name: flags[name] for name in left_open if getattr(settings, name, 0) is None}
-    settings = dataclasses.replace(settings, **own)
+    then = {name: flags[name] for name in left_open}
+    if "mode" in flags and "balanced" not in flags:  # a transfer of release 0.3
+        then |= {"balanced": False} | (
+            {"model_dir": IMAGENET_WEIGHTS} if flags["model_dir"] == IMAGENET_WEIGHTS else {}
+        )
+    settings = dataclasses.replace(
+        settings, **{name: then[name] for name in then if getattr(settings, name, 0) is None}
+    )
     has_own_labels = isinstance(settings.noise, PlugIn) if settings.noise else settings.labels == flags["labels"]
     label_set = labels_of(run, description, dataset) if has_own_labels else None
     return build(settings, select(settings, dataset, label_set or open_label_set(dataset, settings, trust_order=True)))

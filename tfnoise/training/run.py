@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.checks.confidence import calibration_error
+from tfnoise.checks.confidence import balanced_accuracy, calibration_error
 from tfnoise.data.overlap import report_copies
 from tfnoise.models import runs
 from tfnoise.models.backbones.custom import CustomBackbone
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import IMAGENET_WEIGHTS, Role
+from tfnoise.settings.base import Role
 from tfnoise.settings.identity import names_with
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage import run_files
@@ -135,7 +135,9 @@ def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
 
 def _final_scores(trainer: Trainer, board: Board | None) -> dict[str, float | None]:
     selection, step = trainer.selection, trainer.plan.steps
-    scores: dict[str, float | None] = dict.fromkeys(("test_accuracy", "validation_accuracy", "calibration_error"))
+    scores: dict[str, float | None] = dict.fromkeys(
+        ("test_accuracy", "balanced_accuracy", "validation_accuracy", "calibration_error")
+    )
     curves = curve_point(trainer.scores, selection, trainer.settings.seed, _MEMORISATION_IMAGES)
     for name, examples in (("validation", selection.validation), ("test", selection.test)):
         if len(examples):
@@ -143,6 +145,7 @@ def _final_scores(trainer: Trainer, board: Board | None) -> dict[str, float | No
             scores[f"{name}_accuracy"] = curves[f"accuracy/{name}"] = float(np.mean(predicted == examples.labels))
             if name == "test":
                 scores["calibration_error"] = calibration_error(confidence, predicted == examples.labels)
+                scores["balanced_accuracy"] = balanced_accuracy(examples.labels, predicted)
                 if board:
                     board.confusion(examples.labels, predicted, step)
     if board:
@@ -173,7 +176,7 @@ def _announce(trainer: Trainer, folder: RunFolder) -> None:
     if trainer.settings.command == "train" and dataset.rule.is_photo and len(selection.train) < _FEW_PHOTOS:
         say(
             f"{len(selection.train):,} photos are few to learn from scratch. Expect far better from: "
-            f"tfnoise transfer --model_dir={IMAGENET_WEIGHTS} {dataset.flags}"
+            f"tfnoise transfer {dataset.flags}"
         )
     if trainer.settings.command == "train":
         report_copies(len(dataset.manifest["in_both_splits"]))

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tfnoise.models.classifier import Classifier
+from tfnoise.models.heads import OneHotHead
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.training.devices import Devices
@@ -12,7 +13,7 @@ from tfnoise.training.methods.custom import losses_and_state, method_for
 from tfnoise.training.methods.method import Batch
 from tfnoise.training.methods.state import ExampleState, in_place
 from tfnoise.training.optimizers import Optimizer
-from tfnoise.training.recipes import Plan
+from tfnoise.training.recipes import Plan, log_shares
 
 _STATISTICS_RATE = 0.1  # PyTorch's batch norm momentum
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
@@ -130,12 +131,17 @@ class Stepper:
             outputs, statistics, penalties = self._classifier.training_outputs(
                 images, tf.as_dtype(self._devices.precision), seed
             )
+            shares = self._plan.class_shares
+            if shares and isinstance(head, OneHotHead):
+                outputs += log_shares(self._plan)
             scores, plain = head.scores(outputs), head.loss(outputs, labels, self._plan.recipe.label_smoothing)
             one_hot, logits = tf.one_hot(labels, scores.shape[1]), head.rough_scale * scores
             seen = Batch(
                 labels, one_hot, logits, plain, index, tf.cast(inputs.progress, tf.float32), self._examples.rows(index)
             )
             losses, state = losses_and_state(self._method, seen)
+            if shares and not isinstance(head, OneHotHead):  # its outputs are no logits to adjust
+                losses *= tf.gather([1 / (len(shares) * float(share)) for share in shares], labels)
             loss = sum(penalties, tf.reduce_mean(losses))
             scaled = loss * self._loss_scale if self._is_scaled else loss
         gradients = tape.gradient(scaled, variables)

@@ -28,7 +28,7 @@ from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.settings.training import RunSettings, TrainSettings
 from tfnoise.training.devices import Devices
 from tfnoise.training.evaluation import recalibrate_batch_norm
-from tfnoise.training.recipes import Plan, Recipe, make_plan, recipe_for
+from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for
 from tfnoise.training.step import Stepper
 from tfnoise.training.warm_up import warm_up_decoder
 
@@ -67,6 +67,7 @@ class Trainer:
         blueprint: Blueprint,
         recipe: Recipe,
         start: Start | None = None,
+        is_balanced: bool = False,
     ) -> None:
         if blueprint.custom and not settings.precision:  # stock layers compute in their own type
             devices = dataclasses.replace(devices, precision="float32")
@@ -76,6 +77,10 @@ class Trainer:
         self.codebook = None if settings.target == "Category" else open_codebook(selection, settings)
         pixels = 1 if self.start.is_frozen else math.prod(blueprint.seen)
         self.plan = make_plan(settings, recipe, blueprint.network, len(selection.train), pixels, devices.replicas)
+        if is_balanced:
+            counts = np.bincount(selection.train.labels, minlength=len(blueprint.classes))
+            counts = np.where(counts, counts, counts.max())  # a class without images must not be favoured
+            self.plan = dataclasses.replace(self.plan, class_shares=tuple(counts / counts.sum()))
 
     @classmethod
     def of(cls, settings: TrainSettings, selection: Selection, devices: Devices) -> "Trainer":
@@ -127,7 +132,7 @@ class Trainer:
         if isinstance(head, OneHotHead) and self.start.source:  # a random head would first undo good features
             sample = examples.sample(_MOST_FOR_RIDGE, seed)
             ridge = fit_ridge(self._features(sample), sample.labels, len(self.blueprint.classes))
-            head.dense.set_weights([ridge.kernel, ridge.bias])
+            head.dense.set_weights([ridge.kernel, ridge.bias - log_shares(self.plan)])
         if self.devices.workers > 1:  # machines round differently, and all must start from the chief's weights
             for weight in self.classifier.weights:
                 weight.assign(

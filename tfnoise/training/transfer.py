@@ -13,6 +13,7 @@ from tfnoise.models.loading import load_backbone
 from tfnoise.models.model import Model
 from tfnoise.models.subjects import dataset_for
 from tfnoise.runtime.progress import say
+from tfnoise.settings.base import DINOV2_WEIGHTS
 from tfnoise.settings.choices import MODES
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.probes import ModelSettings
@@ -24,18 +25,24 @@ from tfnoise.training.trainer import Start, Trainer
 
 
 def transfer(settings: TransferSettings) -> dict[str, Any]:
-    """Makes an ordinary run from a run, ImageNet weights or a Keras model. Returns what `metrics.json` holds."""
-    devices, given = choose_devices(settings.precision, settings.xla), settings.recast(ModelSettings)
-    # A plug-in is made for the dataset's size. Anything else is opened first, so that a mistake is found before baking.
-    model = None if PlugIn.of(settings.model_dir) else load_backbone(given, 0, 0, "Transfer")
+    """Makes an ordinary run from a run, pretrained weights or a Keras model. Returns what `metrics.json` holds."""
+    devices = choose_devices(settings.precision, settings.xla)
+
+    def opened(settings: TransferSettings, size: tuple[int, int] = (0, 0)) -> Model:
+        return load_backbone(settings.recast(ModelSettings), *size, "Transfer")
+
+    # A plug-in is made for the dataset's size. Any other model that is named is opened first, so that a mistake is
+    # found before baking.
+    model = opened(settings) if settings.model_dir and not PlugIn.of(settings.model_dir) else None
     if model and model.run and not (settings.source or settings.dataset):
         own = dataset_for(model, settings)
         settings = dataclasses.replace(settings, dataset=f"{own.name}@{own.version}", data_dir=str(own.folder.parent))
 
     def build(settings: TransferSettings, selection: Selection) -> Trainer:
-        rule = selection.dataset.rule
-        size = Blueprint("", (), rule, network_size=settings.network_size).seen
-        return _trainer(settings, selection, devices, model or load_backbone(given, *size, "Transfer"))
+        defaults = {"model_dir": settings.model_dir or DINOV2_WEIGHTS, "balanced": settings.balanced is not False}
+        settings = settings.recast(TransferSettings, **defaults)
+        size = Blueprint("", (), selection.dataset.rule, network_size=settings.network_size).seen
+        return _trainer(settings, selection, devices, model or opened(settings, size))
 
     return make_run(trainer_for(settings, build))
 
@@ -60,4 +67,4 @@ def _trainer(settings: TransferSettings, selection: Selection, devices: Devices,
     left_out = len(selection.test) - len(test) if seen.is_whole else None
     selection = dataclasses.replace(selection, test=test, validation=selection.validation[~is_seen])
     start = Start(None if is_new else source, is_frozen, digest.hexdigest()[:16], seen, left_out)
-    return Trainer(settings, selection, devices, blueprint, MODES[settings.mode], start)
+    return Trainer(settings, selection, devices, blueprint, MODES[settings.mode], start, bool(settings.balanced))
