@@ -10,7 +10,7 @@ import numpy as np
 
 _ROUNDS = 12
 _CANDIDATES = 8  # classes that are weighed one by one for an image, besides those with a vote
-_JUDGES_LAPSES = 0.01  # the share of images on which the judge is taken to be blind, so that people can overrule it
+_LAPSES = 0.02  # a first guess at the share of images on which the judge is blind, however sure it seems
 # What the level above counts for, in labels: the crowd's error rate for an annotator or a class, even mistakes for the
 # crowd's matrix, and all those for a row of the annotator's own matrix.
 _RATE_PRIOR, _CROWD_PRIOR, _OWN_PRIOR = 10.0, 10.0, 30.0
@@ -38,7 +38,9 @@ def majority(votes: Votes, draws: np.ndarray, yields: np.ndarray) -> np.ndarray:
     A tie goes against the votes that the mask `yields` marks, then to the annotators who agree most with the others,
     and then to the highest of the [V] `draws`.
     """
-    _, sides, sizes = np.unique(_pairs(votes.images, votes.labels), return_inverse=True, return_counts=True)
+    _, sides, sizes = np.unique(
+        votes.images * (votes.labels.max() + 1) + votes.labels, return_inverse=True, return_counts=True
+    )
     allies, others = sizes[sides] - 1, np.bincount(votes.images)[votes.images] - 1
     usual = allies.sum() / max(1, others.sum())
     agreement = (np.bincount(votes.annotators, allies) + _RATE_PRIOR * usual) / (
@@ -50,10 +52,12 @@ def majority(votes: Votes, draws: np.ndarray, yields: np.ndarray) -> np.ndarray:
 
 
 def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
-    """From the votes, and the judge's [N, K] chances of each true class."""
+    """From the votes, and the judge's [N, K] chances of each true class. Every annotator must have a vote."""
     count, classes = probabilities.shape
-    prior = (1 - _JUDGES_LAPSES) * probabilities.astype(np.float64) + _JUDGES_LAPSES / classes
-    is_candidate = prior >= np.partition(prior, -(most := min(_CANDIDATES, classes)), axis=1)[:, -most, None]
+    is_candidate = np.zeros((count, classes), bool)
+    np.put_along_axis(
+        is_candidate, np.argpartition(-probabilities, min(_CANDIDATES, classes) - 1)[:, :_CANDIDATES], True, 1
+    )
     is_candidate[votes.images, votes.labels] = True
     images, truths = np.nonzero(is_candidate)
     # A claim is a vote and a candidate for its image: "this annotator gave this label to an image of that class".
@@ -62,24 +66,30 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
     claims = np.repeat(starts[votes.images] - np.cumsum(repeats) + repeats, repeats) + np.arange(repeats.sum())
     matrices = _Matrices(Votes(*(np.repeat(column, repeats) for column in votes)), truths[claims], classes)
 
-    rest = np.where(is_candidate, 0, prior).sum(axis=1)
-    log_prior, log_rest = np.log(prior[images, truths]), np.log(rest + 1e-300)
-    totals = np.bincount(votes.annotators)
-    weights = np.bincount(claims, matrices.is_right, len(images)) + prior[images, truths]  # the judge has one vote
+    judged = probabilities[images, truths].astype(np.float64)
+    judged_rest = np.sum(probabilities, axis=1, where=~is_candidate, dtype=np.float64)
+    totals, lapses = np.bincount(votes.annotators), _LAPSES
+    weights = np.bincount(claims, matrices.is_right, len(images)) + judged  # at first, the judge has one vote
     weights /= np.add.reduceat(weights, starts)[images]
     for _ in range(_ROUNDS):
         right = np.bincount(matrices.annotators, weights[claims] * matrices.is_right)
         usual = (len(votes.labels) - right.sum() + 1) / (len(votes.labels) + 2)
         errors = (totals - right + _RATE_PRIOR * usual) / (totals + _RATE_PRIOR)
-        logs = log_prior + np.bincount(claims, np.log(matrices.chances(weights[claims], errors, usual)), len(images))
-        rest_logs = log_rest + np.bincount(votes.images, np.log(errors / (classes - 1))[votes.annotators], count)
+        seeing, blind = 1 - lapses, lapses / classes
+        prior, rest_prior = seeing * judged + blind, seeing * judged_rest + blind * (classes - sizes) + 1e-300
+        chances = matrices.chances(weights[claims], errors, usual)
+        logs = np.log(prior) + np.bincount(claims, np.log(chances), len(images))
+        strays = np.log(errors / (classes - 1))[votes.annotators]
+        rest_logs = np.log(rest_prior) + np.bincount(votes.images, strays, count)
         peaks = np.maximum(np.maximum.reduceat(logs, starts), rest_logs)
-        weights, rest_weights = np.exp(logs - peaks[images]), np.exp(rest_logs - peaks)
-        sums = np.add.reduceat(weights, starts) + rest_weights
-        weights /= sums[images]
-    prior *= (rest_weights / sums / (rest + 1e-300))[:, None]
-    prior[images, truths] = weights
-    return Posterior(prior, errors)
+        weights, rest = np.exp(logs - peaks[images]), np.exp(rest_logs - peaks)
+        sums = np.add.reduceat(weights, starts) + rest
+        weights, rest = weights / sums[images], rest / sums
+        lapsed = blind * (np.sum(weights / prior) + np.sum(rest * (classes - sizes) / rest_prior))
+        lapses = (lapsed + _RATE_PRIOR * _LAPSES) / (count + _RATE_PRIOR)
+    beliefs = np.where(is_candidate, 0, seeing * probabilities + blind) * (rest / rest_prior)[:, None]
+    beliefs[images, truths] = weights
+    return Posterior(beliefs, errors)
 
 
 class _Matrices:
@@ -110,7 +120,3 @@ class _Matrices:
 def _of_others(groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weight of the rest of each one's group. With its own, a doubt would confirm itself."""
     return np.bincount(groups, weights)[groups] - weights
-
-
-def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return first * (second.max() + 1) + second

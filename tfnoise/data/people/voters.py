@@ -8,6 +8,7 @@ from tfnoise.data.sources.columns import ambiguous_labels, named_column
 from tfnoise.data.sources.file_index import INTEGER
 from tfnoise.labels.names import folded
 from tfnoise.runtime.errors import UserError, listed, quoted
+from tfnoise.runtime.progress import say
 from tfnoise.storage.tables import Table, heading_key
 
 _PEOPLE = re.compile(r"annot|worker|rater|labell?er|coder|voter?|review|reader|expert|person|user")
@@ -25,6 +26,9 @@ Test = Callable[[str], bool]
 def sure_voters(table: Table, headings: Sequence[str], is_label: Test, is_missing: Test) -> list[str]:
     """Those of these columns that hold labels, if they can only be annotators. Otherwise the user is asked."""
     kinds = {heading: kind for heading in headings if (kind := _kind(table.columns[heading], is_label, is_missing))}
+    # A column of a series is never passed over for its slips.
+    series = set(map(_stem, kinds))
+    kinds = {heading: kinds.get(heading, "names") for heading in headings if _stem(heading) in series}
     if len(kinds) < 2 or any(map(is_label, kinds)):  # a column for each class holds counts or scores
         raise ambiguous_labels(table, headings, "--column")
     people = [heading for heading in kinds if _NOT_PEOPLE.isdisjoint(_words(heading))]
@@ -37,6 +41,8 @@ def sure_voters(table: Table, headings: Sequence[str], is_label: Test, is_missin
         are_named = len(kinds) >= _LEAST_NAMED and set(kinds.values()) == {"names"}
         are_alike = are_named or all(_PEOPLE.search(heading_key(heading)) for heading in kinds)
     if are_alike and len(people) == len(kinds):
+        if others := [heading for heading in headings if heading not in people and any(table.columns[heading])]:
+            say(f"In {table.path}, {listed(people)} vote. These columns hold no labels: {listed(others)}.")
         return people
     example = quoted(",".join(people if people[1:] else kinds))
     raise UserError(
@@ -68,7 +74,7 @@ def _kind(cells: list[str], is_label: Test, is_missing: Test) -> str | None:
 
 
 def _words(heading: str) -> list[str]:
-    return re.findall(r"[^\W\d]+", folded(heading))
+    return re.findall(r"[^\W\d]+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)))
 
 
 def _stem(heading: str) -> str:

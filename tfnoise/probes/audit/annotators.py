@@ -51,8 +51,8 @@ def weigh_annotators(selection: Selection, probabilities: np.ndarray, beliefs: n
             rows = _rows(poll.names[voters], np.bincount(numbers), *rates)
     labels = selection.train.labels
     wrong = float(np.clip(1 - beliefs[np.arange(training), labels].mean(dtype=np.float64), 0, 1))
-    careless = careless_rate(labels, probabilities[:training], beliefs[:training])
-    share = None if careless is None or wrong < _LEAST_RATE else min(1.0, careless / wrong)
+    careless = careless_rate(labels, probabilities[:training], wrong)
+    share = None if careless is None or wrong < _LEAST_RATE else careless / wrong
     return Crowd(rows, careless, share, beliefs, counts)
 
 
