@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-_ROUNDS = 12
+_ROUNDS = 5
 _CANDIDATES = 8  # classes that are weighed one by one for an image, besides those with a vote
 _LAPSES = 0.02  # a first guess at the share of images on which the judge is blind, however sure it seems
-# What the level above counts for, in labels: the crowd's error rate for an annotator or a class, even mistakes for the
-# crowd's matrix, and all those for a row of the annotator's own matrix.
-_RATE_PRIOR, _CROWD_PRIOR, _OWN_PRIOR = 10.0, 10.0, 30.0
+# How many labels an expectation counts for: that an annotator is like the others, and those that `_shrunk` tries.
+_RATE_PRIOR, _STRENGTHS = 10.0, (30.0, 100.0, 300.0, 1000.0, 3000.0)
+_MOST_COMPARED = 300_000
 
 
 class Votes(NamedTuple):
@@ -64,7 +64,7 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
     sizes = np.bincount(images)
     starts, repeats = np.cumsum(sizes) - sizes, sizes[votes.images]
     claims = np.repeat(starts[votes.images] - np.cumsum(repeats) + repeats, repeats) + np.arange(repeats.sum())
-    matrices = _Matrices(Votes(*(np.repeat(column, repeats) for column in votes)), truths[claims], classes)
+    matrices = _Matrices(Votes(*(np.repeat(column, repeats) for column in votes)), truths[claims], probabilities)
 
     judged = probabilities[images, truths].astype(np.float64)
     judged_rest = np.sum(probabilities, axis=1, where=~is_candidate, dtype=np.float64)
@@ -95,28 +95,45 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
 class _Matrices:
     """The annotators' confusion matrices, at only the cells that the claims fall in."""
 
-    def __init__(self, claims: Votes, truths: np.ndarray, classes: int) -> None:
+    def __init__(self, claims: Votes, truths: np.ndarray, probabilities: np.ndarray) -> None:
+        classes = probabilities.shape[1]
         self.annotators, self.is_right = claims.annotators, claims.labels == truths
-        self._truths, self._classes = truths, classes
-        self._crowd_cells = truths * classes + claims.labels
+        self._truths, self._crowd_cells = truths, truths * classes + claims.labels
         self._own_rows = claims.annotators * classes + truths
         self._own_cells = np.unique(self._own_rows * classes + claims.labels, return_inverse=True)[1]
+        # Before any are counted, half of the mistakes are expected anywhere, and half where the judge too hesitates.
+        alike = (probabilities.T @ probabilities + 1 / classes) * (1 - np.eye(classes))
+        self._likeness = (alike / alike.sum(axis=1, keepdims=True) + 1 / (classes - 1)).ravel()[self._crowd_cells] / 2
 
     def chances(self, weights: np.ndarray, errors: np.ndarray, usual: float) -> np.ndarray:
         """Of each claim's label, were its class the true one. `weights` are the chances that it is."""
         wrong = weights * ~self.is_right
-        mistakes = _of_others(self._truths, wrong)
-        hardness = (mistakes + _RATE_PRIOR * usual) / (
-            _of_others(self._truths, weights) - mistakes + _RATE_PRIOR * (1 - usual)
-        )
-        odds = (errors / (1 - errors))[self.annotators] * hardness * ((1 - usual) / usual)
-        shares = (_of_others(self._crowd_cells, wrong) + _CROWD_PRIOR / (self._classes - 1)) / (mistakes + _CROWD_PRIOR)
-        expected = np.where(self.is_right, 1, odds * shares) / (1 + odds)
-        return (_of_others(self._own_cells, weights) + _OWN_PRIOR * expected) / (
-            _of_others(self._own_rows, weights) + _OWN_PRIOR
-        )
+        mistakes, seen = _of_others(self._truths, wrong), _of_others(self._truths, weights)
+        shares = _shrunk(_of_others(self._crowd_cells, wrong), mistakes, self._likeness, wrong)
+        like_this = np.where(self.is_right, seen - mistakes, mistakes)
+        overall = np.where(self.is_right, 1 - usual, usual)
+        of_class = _shrunk(like_this, seen, overall, weights)
+        # The class and the annotator each multiply the odds of the claim's being right, or of its being wrong.
+        of_annotator = np.where(self.is_right, 1 - errors[self.annotators], errors[self.annotators])
+        odds = _odds(of_class) * _odds(of_annotator) / _odds(overall)
+        expected = odds / (1 + odds) * np.where(self.is_right, 1, shares)
+        return _shrunk(_of_others(self._own_cells, weights), _of_others(self._own_rows, weights), expected, weights)
+
+
+def _shrunk(hits: np.ndarray, counts: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Shares, drawn towards the expected ones as far as best predicts the claims, each of which they leave out."""
+
+    def shares(strength: float, rows: slice = slice(None)) -> np.ndarray:
+        return (hits[rows] + strength * expected[rows]) / (counts[rows] + strength)
+
+    some = slice(None, None, len(hits) // _MOST_COMPARED + 1)
+    return shares(max(_STRENGTHS, key=lambda strength: weights[some] @ np.log(shares(strength, some))))
+
+
+def _odds(chances: np.ndarray) -> np.ndarray:
+    return chances / (1 - chances)
 
 
 def _of_others(groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weight of the rest of each one's group. With its own, a doubt would confirm itself."""
-    return np.bincount(groups, weights)[groups] - weights
+    return (np.bincount(groups, weights)[groups] - weights).clip(0)
