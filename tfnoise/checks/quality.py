@@ -17,7 +17,7 @@ class _Kind(NamedTuple):
 
 
 _KINDS = (
-    _Kind("blank", 10, 0.1, 0.5),  # the range of its levels, from 0 to 255
+    _Kind("blank", 16, 0.1, 0.5),  # the range of its levels, from 0 to 255
     _Kind("dark", 64, 0.3, 0.5),  # how far its highlights are from black
     _Kind("bright", 64, 0.3, 0.5),  # how far its shadows are from white
     _Kind("blurred", 0.15, 0.3, 0.25),  # its sharpness, which varies far more among good pictures
@@ -49,11 +49,19 @@ def find_poor_quality(measures: np.ndarray, labels: np.ndarray) -> Quality:
     for kind, values in zip(_KINDS, measures.T, strict=True):
         rows = np.flatnonzero(names == "")
         values = values[rows]
-        usual = np.minimum(np.quantile(values, kind.usual), _class_medians(values, labels[rows]))
+        _, classes, sizes = np.unique(labels[rows], return_inverse=True, return_counts=True)
+        in_class = np.where(sizes >= _SMALLEST_CLASS, class_medians(values, classes), np.inf)
+        usual = np.minimum(np.quantile(values, kind.usual), in_class[classes])
         badness = np.minimum(kind.limit, kind.share * usual) / values.clip(1e-3)
         names[rows[badness > 1]] = kind.name
         score[rows] = np.maximum(score[rows], badness)
     return Quality(names, score)
+
+
+def class_medians(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """[K], where every label below K occurs. Of two middle values it is the higher."""
+    sizes = np.bincount(labels)
+    return values[np.lexsort((values, labels))][sizes.cumsum() - (sizes + 1) // 2]
 
 
 def _sharpness(grey: np.ndarray) -> np.ndarray:
@@ -64,10 +72,3 @@ def _sharpness(grey: np.ndarray) -> np.ndarray:
     changes = (np.square(grey[:, reach:] - grey[:, :-reach]) for reach in (1, _REACH))
     near, far = (np.einsum("nyx,nyx->n", one, one) / max(1, one.shape[1]) + 1e-6 for one in changes)
     return ((near / far) ** 0.25 - 1 / _REACH).clip(0)
-
-
-def _class_medians(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each row, that of its class; infinite in a class too small to tell."""
-    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    medians = values[np.lexsort((values, labels))][sizes.cumsum() - (sizes + 1) // 2]
-    return np.where(sizes >= _SMALLEST_CLASS, medians, np.inf)[classes]
