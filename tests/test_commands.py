@@ -19,7 +19,9 @@ def command(name):
 @pytest.mark.parametrize("name", APPS)
 def test_help_lists_own_flags_without_loading_tensorflow(name):
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", APPS[name], "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", APPS[name].removesuffix(".app"), "--help"],
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0
     assert "tensorflow" not in done.stderr and "numpy" not in done.stderr
@@ -53,6 +55,7 @@ def test_help_lists_own_flags_without_loading_tensorflow(name):
         ("attack", ["--model_dir=run", "--loss=own"], "goes with --attack"),
         ("cca", ["--model_dir=run"], "Give --reference"),
         ("transfer", ["--mode=frozen"], "features, full, scratch"),
+        ("review", ["--port=80000"], "from 0 to 65535"),
         ("study", ["--shard=3/2"], "I at most N"),
         ("study", ["--epochs=1,two"], "one is 'two'"),
         ("study", ["--noise_rate=0.2,0.4"], "goes with --noise"),

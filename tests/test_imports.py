@@ -12,6 +12,7 @@ PACKAGES = (
     "runtime settings storage cli labels checks reporting data models training probes review exporting studies".split()
 )
 WITHOUT_TENSORFLOW = "settings storage cli labels checks reporting studies".split()
+APP_FILES = {ROOT / f"{module.replace('.', '/')}.py" for module in APPS.values()}
 
 
 def imports_of(path):
@@ -23,7 +24,7 @@ def imports_of(path):
 @pytest.mark.parametrize("package", PACKAGES)
 def test_imports_point_one_way_and_never_to_an_app(package):
     allowed = {*PACKAGES[: PACKAGES.index(package) + 1], "__version__"}
-    for path in (ROOT / "tfnoise" / package).rglob("*.py"):
+    for path in set((ROOT / "tfnoise" / package).rglob("*.py")) - APP_FILES:
         names = [name.split(".") for name in imports_of(path)]
         assert {parts[1] for parts in names if parts[0] == "tfnoise"} <= allowed, path
         assert {"data_prep", "unittest"}.isdisjoint(parts[0] for parts in names), path
@@ -42,5 +43,6 @@ def test_the_lower_packages_load_no_tensorflow():
         for path in (ROOT / "tfnoise" / package).glob("[!_]*.py")
         if path.stem != "pace"  # a process of its own
     ]
+    modules.append("tfnoise.review.serving")  # a stored audit is reviewed at once
     code = f"import sys, {', '.join(modules)}; assert not {{'tensorflow', 'keras'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -4,11 +4,15 @@ import dataclasses
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import LABELS_FOLDER, LabelSet, path_of, read_label_set
 from tfnoise.data.people.decisions import DROP, UNDECIDED, verdicts
 from tfnoise.data.people.importing import import_again
+from tfnoise.data.people.log import caught_up
 from tfnoise.data.people.migration import keep_old_label_sets_called
+from tfnoise.data.people.reviewed import REVIEWED
 from tfnoise.data.people.store import State, find_state, names_in, store_of
 from tfnoise.data.simulation import simulate_labels
 from tfnoise.runtime.errors import UserError, listed
@@ -34,7 +38,10 @@ def open_stored(dataset: Dataset, name: str) -> LabelSet:
     with suppress(OSError):  # where nothing can be written, an old set is read from its old file
         keep_old_label_sets_called(name, dataset)
     if state := find_state(dataset, name, int(number) if number else None):
-        return applied(state if number else import_again(dataset, state), dataset)
+        if not number:
+            state = caught_up(state, dataset)
+            state = state if state.about["crc"] is None else import_again(dataset, state)  # a log is no table
+        return applied(state, dataset)
     if not number and name == slug(name) and (path := path_of(dataset, name)).exists():
         return _current(dataset, read_label_set(path))
     stored = sorted(
@@ -46,7 +53,11 @@ def open_stored(dataset: Dataset, name: str) -> LabelSet:
         )
     raise UserError(
         f"Dataset {dataset.name} has no label set {name!r} (it has: {listed(stored, 20) or 'none'}). "
-        "`tfnoise labels` makes one, with --noise or with --import_csv=FILE."
+        + (
+            f"Make it with: tfnoise review {dataset.flags}"
+            if name == REVIEWED
+            else "`tfnoise labels` makes one, with --noise or with --import_csv=FILE."
+        )
     )
 
 
@@ -79,7 +90,26 @@ def applied(state: State, dataset: Dataset) -> LabelSet:
         ],
     }
     annotators = present.annotators[rows] if any(present.annotators) else None
-    return LabelSet(state.name, present.ids[rows], dataset.examples.labels[rows], found.labels[rows], annotators, about)
+    own = LabelSet(state.name, present.ids[rows], dataset.examples.labels[rows], found.labels[rows], annotators, about)
+    return _laid_over(own, open_stored(dataset, base)) if (base := state.about.get("base")) else own
+
+
+def _laid_over(top: LabelSet, base: LabelSet) -> LabelSet:
+    covered = set(top.ids)
+    shows = np.fromiter((image not in covered for image in base.ids), bool, len(base.ids))
+    columns = [
+        (
+            one.ids,
+            one.clean,
+            one.labels,
+            np.full(len(one.ids), "", object) if one.annotators is None else one.annotators,
+        )
+        for one in (top, base)
+    ]
+    ids, clean, labels, annotators = (
+        np.concatenate([upper, lower[shows]]) for upper, lower in zip(*columns, strict=True)
+    )
+    return LabelSet(top.name, ids, clean, labels, annotators if any(annotators) else None, top.about)
 
 
 def _current(dataset: Dataset, stored: LabelSet) -> LabelSet:

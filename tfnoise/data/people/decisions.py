@@ -1,6 +1,7 @@
 """What people have said about pictures, and what that means for a dataset as it is now."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -88,6 +89,7 @@ class Verdicts(NamedTuple):
     labels: np.ndarray  # or DROPPED
     is_overruled: np.ndarray  # by a later edit to the source
     is_classless: np.ndarray  # put in a class that the dataset no longer has, and so left out
+    is_decided: np.ndarray  # by a decision that still holds
 
 
 def verdicts(present: Decisions, witnesses: Witnesses, dataset: Dataset) -> Verdicts:
@@ -100,7 +102,8 @@ def verdicts(present: Decisions, witnesses: Witnesses, dataset: Dataset) -> Verd
     is_decided = present.labels != UNDECIDED
     is_overruled = is_decided & ((given != own) | (dataset.times("labelled_at") > present.decided_at))
     labels = np.where(is_decided & ~is_overruled, decided, own)
-    return Verdicts(labels.clip(DROPPED), is_overruled & (decided != own), labels == classless)
+    is_overruled &= decided != own
+    return Verdicts(labels.clip(DROPPED), is_overruled, labels == classless, is_decided & ~is_overruled)
 
 
 def witnesses_of(dataset: Dataset) -> Witnesses:
@@ -132,3 +135,17 @@ def with_copies(dataset: Dataset, mask: np.ndarray) -> np.ndarray:
     """Those images, and all that could later be mistaken for them."""
     groups = group_copies(dataset.pictures.signatures)[0]
     return np.isin(groups, groups[mask])
+
+
+def copies_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """The same by rows, from the copies that the bake found, which is quick enough for each key that is pressed."""
+    groups = _copy_groups(dataset)
+    touched = {groups[row][0]: groups[row] for row in rows.tolist() if row in groups}
+    return np.unique(np.concatenate([rows, *touched.values()]))
+
+
+@functools.lru_cache(maxsize=4)
+def _copy_groups(dataset: Dataset) -> dict[int, list[int]]:
+    rows = {image: row for row, image in enumerate(dataset.examples.ids)}
+    groups = ([rows[image] for image in copies] for copies in dataset.manifest["copies"])
+    return {row: group for group in groups for row in group}

@@ -30,7 +30,11 @@ _TEXTS = {
 
 @dataclass(frozen=True)
 class State:
-    """`about` has `sources` (where the set was worked on), `file`, `crc`, `column`, `is_review` and `witnesses`."""
+    """`about` has `sources` (where the set was worked on), `file`, `crc`, `column`, `is_review` and `witnesses`.
+
+    A review that `tfnoise review` keeps also has `version` and `label_column` (of the dataset), `log_bytes`, and
+    `base`: the label set that its undecided images take their labels from.
+    """
 
     name: str
     folder: Path
@@ -51,12 +55,18 @@ def find_state(dataset: Dataset, name: str, number: int | None = None) -> State 
     for folder in sorted((store_of(dataset) / slug(name)).glob("[!.]*/")):
         if numbers := [one for one in numbers_in(folder) if number in (None, one)]:
             state = read_state(folder, numbers[-1])
+            if state.about.get("label_column", label_column(dataset)) != label_column(dataset):
+                continue  # the same pictures, sorted by something else
             shared = has_pictures_of(dataset, itertools.chain(*state.about["witnesses"].values())).sum()
             is_own = dataset.source in state.about["sources"]
             shared += 0 if is_own else (state.decisions.on(dataset)[0].labels != UNDECIDED).sum()
             if is_own or shared:
                 ranked.append(((is_own, shared), state))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+
+
+def label_column(dataset: Dataset) -> str | None:
+    return dataset.manifest["options"].get("label_column")
 
 
 def names_in(dataset: Dataset) -> list[str]:
@@ -80,9 +90,9 @@ def read_state(folder: Path, number: int) -> State:
         return np.frombuffer(b"".join(record[column][0] for record in records), kind)
 
     for record in records:  # release 0.4 stored no votes
-        record.setdefault("votes", [b""] * len(record["id"]))
+        record.setdefault("votes", [b""] * len(record.get("id", ())))
     texts = {
-        field: np.array([text.decode() for record in records for text in record[column]], object)
+        field: np.array([text.decode() for record in records for text in record.get(column, ())], object)
         for column, field in _TEXTS.items()
     }
     decisions = Decisions(
@@ -103,7 +113,7 @@ def add_state(folder: Path, decisions: Decisions, about: dict[str, Any]) -> Stat
         return texts | {name: [values.tobytes()] for name, values in vars(part).items() if name not in _TEXTS.values()}
 
     number, about = max(numbers_in(folder), default=0) + 1, about | {"stored_at": time.time()}
-    starts = range(0, len(decisions), _ROWS_PER_RECORD)
+    starts = range(0, len(decisions) or 1, _ROWS_PER_RECORD)
     write_records(
         _path(folder, number), about, (record(decisions[start : start + _ROWS_PER_RECORD]) for start in starts)
     )
