@@ -64,14 +64,12 @@ class Server:
 
 def review(settings: ReviewSettings) -> dict[str, Any]:
     """Serves the page until it is interrupted, or imports a file. Returns what `reviewed` then holds."""
-    if settings.import_csv:
-        dataset = open_dataset(settings)
-        base = _state_name(open_label_set(dataset, settings)) or REVIEWED
-        added = add_saved(dataset, absolute(settings.import_csv), base)
-        return _summary(dataset) | {"imported": added._asdict()}
-    _require_free(settings.port)  # before what may be a long audit
+    _require_free(settings.port)  # before what may be a long bake and audit
     dataset = open_dataset(settings)
     base = _state_name(open_label_set(dataset, settings))
+    if settings.import_csv:
+        added = add_saved(dataset, absolute(settings.import_csv), base or REVIEWED)
+        return _summary(dataset) | {"imported": added._asdict()}
     findings = current_findings(settings.recast(AuditSettings))
     dataset = find_version(dataset.folder, findings.result["version"]) or dataset
     server = Server(findings, dataset, base, settings.port)
