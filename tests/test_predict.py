@@ -25,7 +25,7 @@ def test_files_get_the_runs_accuracy_and_a_confidence_near_it(finished_runs, spl
     metrics = finished_runs[target]
     predictions = predict(metrics["run_dir"], split_folder / "test")["predictions"]
     accuracy = np.mean([one["class"] == Path(one["path"]).parent.name for one in predictions])
-    assert accuracy == metrics["test_accuracy"] == predict(metrics["run_dir"])["accuracy"]
+    assert accuracy == metrics["test_accuracy"] == predict(metrics["run_dir"], out_dir="out")["accuracy"]
     assert np.mean([one["confidence"] for one in predictions]) == pytest.approx(accuracy, abs=0.2)
     exported = predict(f"{metrics['run_dir']}/saved_model", split_folder / "test")["predictions"]
     assert [one["confidence"] for one in exported] == pytest.approx(
@@ -77,6 +77,75 @@ def test_a_users_model_with_softmax_and_pixels_to_255(folder, form):
     (found,) = predict(form, folder / "dog" / "0.png", classes="cat,dog,fox", input_range="0,255")["predictions"]
     expected = model(np.asarray(picture([0, 1, 0], tint=1), np.float32)[None]).numpy().max()
     assert (found["class"], found["confidence"]) == ("dog", pytest.approx(expected, abs=1e-5))
+
+
+def brightness_model(levels):
+    """It answers with the class whose level of grey is nearest."""
+    layers = [keras.Input((8, 8, 1)), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(len(levels))]
+    (model := keras.Sequential(layers)).set_weights([np.array([levels]) / 50, -np.square(levels) / 100])
+    model.save("model.keras")
+    return "model.keras"
+
+
+@pytest.fixture
+def greys(tmp_path):
+    """The settings of a model that also knows `far`, on a dataset of which it never answers `none`."""
+    answers = {"<b>": [0, 0, 0, 41, 119], "=1+1": [40, 40, 1], "none": [39, 201]}
+    for name, levels in answers.items():
+        for index, level in enumerate(levels):
+            save(Image.new("L", (8, 8), level), tmp_path / "greys" / "train" / name / f"{index}.png")
+    given = {"model_dir": brightness_model([200, 40, 0, 80, 120]), "classes": "far,=1+1,<b>,none,other"}
+    return given | {"input_range": "0,255"}
+
+
+def test_precision_recall_and_confusion_on_a_worked_case(greys, capsys):
+    scored = {"source": "greys", "test_fraction": 0, "split": "train"}
+    result = api.predict(**greys, **scored, top_k=2)
+    assert result["per_class"] == [
+        {"class": "<b>", "precision": 3 / 4, "recall": 3 / 5, "images": 5},
+        {"class": "=1+1", "precision": 2 / 4, "recall": 2 / 3, "images": 3},
+        {"class": "none", "precision": None, "recall": 0, "images": 2},
+    ]
+    assert result["confusion_matrix"] == [[3, 1, 0], [1, 2, 0], [0, 1, 0]]
+    assert (result["accuracy"], result["top_k_accuracy"]) == (0.5, 0.6)
+    assert result["balanced_accuracy"] == pytest.approx((3 / 5 + 2 / 3) / 3)
+    page = Path(result["mistakes"]).read_text("utf-8")
+    assert page.count("<figure>") == 5 and "<b>&lt;b&gt;</b> taken for <b>other</b>" in page and "<b><b>" not in page
+    _, *rows = csv.reader(Path(result["mistakes"]).with_suffix(".csv").read_text("utf-8").splitlines())
+    assert rows[0][:3] == ["train/none/1.png", "none", "far"] and ["train/<b>/3.png", "<b>", "'=1+1"] in [
+        row[:3] for row in rows
+    ]
+    assert [float(row[3]) for row in rows] == sorted((float(row[3]) for row in rows), reverse=True)
+    assert "-     0.0%        2  none" in COMMAND.describe(json.loads(json.dumps(result)))
+
+    Path(result["mistakes"]).write_text("my notes")
+    assert api.predict(**greys, **scored)["mistakes"] is None and "--out_dir" in capsys.readouterr().err
+    with pytest.raises(UserError, match="has been edited"):
+        api.predict(**greys, **scored, out_dir=Path(result["mistakes"]).parent)
+    assert Path(result["mistakes"]).read_text() == "my notes"
+
+
+def test_top_k_lists_classes_from_the_likeliest(greys):
+    result = api.predict(**greys, paths="greys/train/<b>/3.png", top_k=9)
+    (found,) = result["predictions"]
+    assert [one["class"] for one in found["top_k"]] == ["=1+1", "none", "<b>", "other", "far"]
+    chances = np.exp(-np.square(41 - np.array([40, 80, 0, 120, 200])) / 100)
+    assert [one["confidence"] for one in found["top_k"]] == pytest.approx(chances / chances.sum(), rel=0.01, abs=1e-30)
+    header, row = csv.reader(COMMAND.describe(result).splitlines())
+    assert (header[:5], row[1::2]) == (
+        ["path", "class", "confidence", "class_2", "confidence_2"],
+        ["'=1+1", "none", "<b>", "other", "far"],
+    )
+
+
+def test_many_classes_get_a_drawn_matrix_and_a_short_list():
+    levels = 6 * np.arange(40)
+    images = np.broadcast_to(np.uint8(levels)[:, None, None], (40, 8, 8))
+    given = {"source": (images, np.arange(40)), "test_fraction": 0, "split": "train", "input_range": "0,255"}
+    result = api.predict(brightness_model(levels[[*range(38), 39, 38]]), classes=list(range(40)), **given)
+    lines = COMMAND.describe(result).splitlines()
+    assert [line.split()[-1] for line in lines[4:7]] == ["38", "39", "0"] and len(lines) == 25
+    assert 'alt="The confusion matrix"' in Path(result["mistakes"]).read_text("utf-8")
 
 
 def torchvisions_resnet50(images):

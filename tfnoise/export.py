@@ -10,11 +10,11 @@ def describe(result: Result) -> str:
 
 
 def _describe_model(result: Result) -> str:
-    check, rule = result["check"], result["resize"]
+    check, shape = result["check"], "[batch, {height}, {width}, 3]".format_map(result["resize"])
     images = "of the run's images" if check["are_own"] else "random patterns"
     return (
         f"Wrote {result['out']} ({result['bytes'] / 1e6:.1f} MB)\n"
-        f"It takes [batch, {rule['height']}, {rule['width']}, 3] in [0, 1], and gives {len(result['classes']):,} scores.\n"
+        f"It takes {shape} in [0, 1], and gives {len(result['classes']):,} scores.\n"
         f"Checked on {check['images']} {images}: the same class for {check['agreement']:.1%}, "
         f"and scores within {check['error']:.1e} of the largest."
     )

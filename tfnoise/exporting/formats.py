@@ -10,8 +10,9 @@ from typing import NamedTuple
 import joblib
 import numpy as np
 
-from tfnoise.exporting.graph import INPUT, OUTPUT
+from tfnoise.exporting.graph import INPUT, OUTPUT, rewrite
 from tfnoise.exporting.stock_keras import stock_model
+from tfnoise.models.export import plain_path
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError, listed
 
@@ -36,6 +37,7 @@ class Format(NamedTuple):
 def _write_onnx(graph: tf.compat.v1.GraphDef, path: Path, description: str) -> None:
     import tf2onnx
 
+    rewrite(graph, "Erfc", lambda _, values: 1 - tf.math.erf(values))  # GELU has it, and ONNX does not
     inputs, outputs = [f"{INPUT}:0"], [f"{OUTPUT}:0"]
     names = {inputs[0]: INPUT, outputs[0]: OUTPUT}
     model, _ = tf2onnx.convert.from_graph_def(graph, "classifier", inputs, outputs, _OPSET, tensors_to_rename=names)
@@ -59,10 +61,12 @@ def _write_litert(graph: tf.compat.v1.GraphDef, path: Path, description: str, in
         return {OUTPUT: tf.graph_util.import_graph_def(graph, {INPUT: images}, [f"{OUTPUT}:0"], name="model")[0]}
 
     shape = next(node.attr["shape"].shape for node in graph.node if node.name == INPUT)
-    function = tf.function(serve, autograph=False).get_concrete_function(tf.TensorSpec(shape, name=INPUT))
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
-    converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
-    path.write_bytes(converter.convert())
+    function = tf.function(serve, [tf.TensorSpec(shape, name=INPUT)], autograph=False)
+    with plain_path(path.with_name("saved_model")) as place:  # only a SavedModel gives the file a named signature
+        tf.saved_model.save(tf.Module(), str(place), function)
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(place))
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if int8 else []
+        path.write_bytes(converter.convert())
     _attach(path, description)
 
 

@@ -3,12 +3,13 @@
 Going by the graph, and not by our layers, serves every network at once: also a user's, with custom layers.
 """
 
+import string
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tfnoise.exporting.graph import INPUT, OUTPUT
+from tfnoise.exporting.graph import INPUT, OUTPUT, imported
 from tfnoise.runtime.backend import keras, tf
 
 ops, layers = keras.ops, keras.layers
@@ -17,8 +18,7 @@ _SHAPE_INPUTS = {"Reshape": 1, "Conv2DBackpropInput": 0}  # Keras needs none of 
 
 
 def stock_model(frozen: tf.compat.v1.GraphDef) -> keras.Model:
-    with tf.Graph().as_default() as graph:
-        tf.graph_util.import_graph_def(frozen, name="")
+    graph = imported(frozen)
     steps, values = _steps_and_constants(graph)
     images = values[f"{INPUT}:0"] = keras.Input(graph.get_tensor_by_name(f"{INPUT}:0").shape[1:], name=INPUT)
     for op in steps:
@@ -114,6 +114,13 @@ def _slice(op: tf.Operation, values: Value, *bounds: np.ndarray) -> Value:
     return values[tuple(key)]
 
 
+def _einsum(op: tf.Operation, *factors: Value) -> Value:
+    """Keras can work out the result's shape only from small letters."""
+    equation = op.get_attr("equation").decode()
+    letters = dict(zip(sorted(set(filter(str.isalpha, equation))), string.ascii_lowercase, strict=False))
+    return ops.einsum(equation.translate(str.maketrans(letters)), *factors)
+
+
 def _batch_norm(op: tf.Operation, maps: Value, *weights: np.ndarray) -> Value:
     if op.get_attr("is_training"):
         raise NotImplementedError(f"Keras has no stock form of {op.name}, which normalises by the batch")
@@ -161,7 +168,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "AvgPool": lambda op, maps: layers.AveragePooling2D(**_window(op))(maps),
     "Cast": lambda op, values: ops.cast(values, op.get_attr("DstT").name),
     "ConcatV2": lambda _, *inputs: ops.concatenate(list(inputs[:-1]), inputs[-1].item()),
-    "Einsum": lambda op, *factors: ops.einsum(op.get_attr("equation").decode(), *factors),
+    "Einsum": _einsum,
     "ExpandDims": _with_integers(ops.expand_dims),
     "FusedBatchNormV3": _batch_norm,
     "LeakyRelu": lambda op, values: ops.leaky_relu(values, op.get_attr("alpha")),
