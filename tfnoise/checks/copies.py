@@ -25,10 +25,13 @@ _MIRROR = np.tile((-1) ** np.arange(_WAVES), _WAVES).astype(np.float32)
 _BY_FEATURES, _BY_PIXELS, _ALIGNED = 10, 6, 3  # pairs for each picture
 _MOST_COMPARISONS = 6e8  # of sketches, in proposing pairs by their pixels
 _LEAST_FIT = 0.7  # of two sketches
-_GRIDS = ((12, 2, 0.7), (24, 2, 0.3), (48, 1, 0))  # samples a side, steps, and the least score that goes on
-_NOISE = 1.0  # grey levels
+_GRIDS = ((12, 3, 0.5), (24, 2, 0.3), (48, 1, 0))  # samples a side, steps, and the least score that goes on
+_NOISE = 4.0  # grey levels
+_SOFT = 0.85  # pixels
 _SHIFT = 2  # samples
-_LEAST_SCORE = 0.8
+_DOUBT = 0.005  # so that a perfect match of mere stripes scores nothing
+_THRESHOLDS = np.linspace(0.8, 0.95, 16)
+_NEAR_MISS, _MOST_NEAR_MISSES, _FEW = 0.1, 0.06, 20  # below the threshold; as a share of the pictures; as a count
 _PICTURES_AT_ONCE, _SAMPLES_AT_ONCE = 16, 150_000
 
 
@@ -73,7 +76,7 @@ def find_copies(
         places[distinct] = np.arange(len(distinct))
         matches = _match(thumbnails[distinct], None if neighbours is None else places[known][neighbours.rows[distinct]])
         np.maximum.at(score, distinct[[matches.whole, matches.part]], np.stack([matches.score] * 2))
-        groups[distinct] = distinct[_hubs(matches.only(matches.score >= _LEAST_SCORE), len(distinct))]
+        groups[distinct] = distinct[_hubs(matches.only(matches.score >= _threshold(score[distinct])), len(distinct))]
     score = np.where(np.bincount(known)[known] > 1, 1, score[known])
     return Copies(_numbered(groups[known], score, np.zeros((0, len(rows))) if sides is None else sides), score)
 
@@ -134,7 +137,7 @@ def _both_ways(rows: np.ndarray, merit: np.ndarray, most: int) -> np.ndarray:
     own = np.indices(rows.shape)[0]
     is_pair = (rows != own) & (rows >= 0)
     ends = np.column_stack([own[is_pair], rows[is_pair]])[np.argsort(-merit[is_pair], kind="stable")]
-    ends = ends[_first_of_each_pair(*ends.T)]
+    ends = ends[_firsts(ends.min(axis=1), ends.max(axis=1))]
     ranks = _ranks(ends.ravel()).reshape(-1, 2)
     chosen = np.arange(len(rows)).repeat(most).reshape(-1, most)
     chosen[ends[ranks < most], ranks[ranks < most]] = ends[:, ::-1][ranks < most]
@@ -166,15 +169,15 @@ def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) 
 
 
 def _shortlist(matches: _Matches) -> _Matches:
-    """The best few for each picture, and each pair in its better direction only."""
+    """The best few for each picture. A pair may stay both ways round, as sketches cannot tell which is the crop."""
     matches = matches.only(np.argsort(-matches.score, kind="stable"))
-    matches = matches.only(_first_of_each_pair(matches.whole, matches.part))
-    ranks = _ranks(np.column_stack([matches.whole, matches.part]).ravel())
-    return matches.only(ranks.reshape(-1, 2).min(axis=1) < _ALIGNED)
+    matches = matches.only(_firsts(matches.whole, matches.part))
+    return matches.only(np.minimum(_ranks(matches.whole), _ranks(matches.part)) < _ALIGNED)
 
 
-def _first_of_each_pair(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.sort(np.unique(np.minimum(one, other) << 32 | np.maximum(one, other), return_index=True)[1])
+def _firsts(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where each pair of values first occurs."""
+    return np.sort(np.unique(one << 32 | other, return_index=True)[1])
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -204,8 +207,9 @@ def _align(thumbnails: np.ndarray, matches: _Matches, samples: int, steps: int) 
             moves = inverse @ (slopes @ error.reshape(len(part), -1, 1))
             box = box + 0.8 * moves.reshape(-1, 2, 2).clip(-1 / samples, 1 / samples) * np.diff(box)
             seen = _detail(whole, box, samples)
-        chance = _chance(wanted)
-        return box, (_product(seen, wanted) - chance) / (1 - chance)
+        softer = _detail(whole, box, samples, _SOFT)  # a crop or a smaller copy has lost the finest detail
+        correlation, chance = np.maximum(_product(seen, wanted), _product(softer, wanted)), _chance(wanted)
+        return box, (correlation - chance) / (1 - chance + _DOUBT)
 
     box, score = map(np.concatenate, zip(*_on_every_core(align, range(0, len(matches.score), size)), strict=True))
     return matches._replace(box=box, score=score)
@@ -222,14 +226,14 @@ def _chance(detail: np.ndarray) -> np.ndarray:
     ]
     pairs = [(detail[:, a, b], detail[:, c, d]) for a, b, c, d in shifts]
     found = [_product(one, two) / np.sqrt(_product(one, one) * _product(two, two) + 1e-12) for one, two in pairs]
-    return np.max(found, axis=0).clip(0, 0.99)
+    return np.max(found, axis=0).clip(0, 1)
 
 
 def _product(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.einsum("nyx,nyx->n", one, other)
 
 
-def _detail(pixels: np.ndarray, box: np.ndarray, samples: int) -> np.ndarray:
+def _detail(pixels: np.ndarray, box: np.ndarray, samples: int, blur: float = 0.5) -> np.ndarray:
     """[P, samples, samples] of unit length: each box's fine detail, made about as strong everywhere.
 
     Otherwise one outline would outweigh all that lies within it, and any two shirts on black would be copies.
@@ -237,7 +241,7 @@ def _detail(pixels: np.ndarray, box: np.ndarray, samples: int) -> np.ndarray:
     side = pixels.shape[1]
     step = np.diff(box) * (side / samples)
     centres = box[..., :1] * side - 0.5 + step * (np.arange(samples, dtype=np.float32) + 0.5)
-    weights = _bells(centres.clip(0, side - 1), (step[..., None] / 2).clip(0.5), side)
+    weights = _bells(centres.clip(0, side - 1), (step[..., None] / 2).clip(blur), side)
     patch = weights[:, 0] @ pixels @ weights[:, 1].transpose(0, 2, 1)
     near, far = _blur(samples, 1.0), _blur(samples, 2.0)
     patch -= near @ patch @ near.T
@@ -256,6 +260,12 @@ def _bells(centres: np.ndarray, width: np.ndarray | float, side: int) -> np.ndar
 @functools.cache
 def _blur(side: int, width: float) -> np.ndarray:
     return _bells(np.arange(side, dtype=np.float32), width, side)
+
+
+def _threshold(best: np.ndarray) -> float:
+    """The lowest that few pictures just miss. Where many do, as in a catalogue or a film, some pass it by chance."""
+    misses = np.diff(np.searchsorted(np.sort(best), [_THRESHOLDS - _NEAR_MISS, _THRESHOLDS]), axis=0)[0]
+    return float(min(_THRESHOLDS[misses <= max(_FEW, _MOST_NEAR_MISSES * len(best))], default=_THRESHOLDS[-1]))
 
 
 def _hubs(links: _Matches, count: int) -> np.ndarray:

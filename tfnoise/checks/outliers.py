@@ -14,8 +14,8 @@ from tfnoise.checks.quality import class_medians
 
 _NEIGHBOURS_ASKED = 5  # for their classes
 _SHORTFALL = 0.4  # of the usual similarity to a centre
-_DEVIATIONS = np.array([2, 6])  # the bounds on that, in robust standard deviations
-_LEAST_DEVIATION = 0.005
+_SCATTERS = 3, 9  # the bounds on that, in median absolute deviations
+_LEAST_SCATTER = 0.003
 _FEWEST_ROWS = 10
 _LIKE_MINDED = 0.9  # of the neighbours
 _ROWS_AT_ONCE = 2048
@@ -35,25 +35,27 @@ def find_outliers(features: np.ndarray, neighbours: Neighbours, labels: np.ndarr
     sample = unit_length(features[:: 1 + len(labels) // _ROWS_AT_ONCE])
     unrelated = max(0.0, float((sample @ sample.T).min()))  # features after a ReLU are alike for any two pictures
 
-    def shortfall(similarity: np.ndarray, usual: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    def shortfall(similarity: np.ndarray, usual: np.ndarray, scatter: np.ndarray) -> np.ndarray:
         """How far `similarity` is below the `usual`, as a share of what is allowed."""
-        deviation = max(1.4826 * float(np.median(np.abs(residuals))), _LEAST_DEVIATION)
-        return (usual - similarity) / np.clip(_SHORTFALL * (usual - unrelated), *(deviation * _DEVIATIONS))
+        least, most = (times * np.maximum(scatter, _LEAST_SCATTER) for times in _SCATTERS)
+        return (usual - similarity.clip(unrelated)) / np.clip(_SHORTFALL * (usual - unrelated), least, most)
 
-    is_judged, score = sizes[labels] > 1, np.zeros(len(labels), np.float32)
+    is_large, score = sizes >= _FEWEST_ROWS, np.zeros(len(labels), np.float32)
     for _ in range(2):  # outliers draw the centres towards them, so the second round leaves them out
         similarity = _similarity_to_centres(features, asked, score <= 1)
         best = similarity.max(axis=1)
         overall, in_class = np.median(best), class_medians(best, labels)
         usual = np.where(sizes > 1, np.minimum(in_class, overall), overall)  # a varied class sets a lower standard
-        residuals = best - np.where(sizes >= _FEWEST_ROWS, in_class, overall)[labels]
-        score = shortfall(similarity, usual[asked], residuals).min(axis=1) * is_judged
+        deviations = np.abs(best - np.where(is_large, in_class, overall)[labels])
+        scatter = np.maximum(np.median(deviations), class_medians(deviations, labels) * is_large)
+        score = shortfall(similarity, usual[asked], scatter[asked]).min(axis=1) * (sizes > 1)[labels]
 
     # Many alike under one label are a variety of that class, however far from its centre.
     is_backed = (labels[neighbours.rows] == labels[:, None]).mean(axis=1) >= _LIKE_MINDED
     farthest = neighbours.similarity[:, -1]
     overall = np.median(farthest)
-    score = np.where(is_backed, np.minimum(score, shortfall(farthest, overall, farthest - overall)), score)
+    loneliness = shortfall(farthest, overall, np.median(np.abs(farthest - overall)))
+    score = np.where(is_backed, np.minimum(score, loneliness), score)
     return Outliers(score > 1, score.astype(np.float32))
 
 

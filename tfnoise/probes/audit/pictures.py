@@ -15,6 +15,8 @@ from tfnoise.data.selection import first_copies
 
 _PHOTO_SIDE, _THUMBNAIL_SIDE = 128, 64
 _PIXELS_AT_ONCE = 2**18
+_LEAST_CONTRAST = 3  # grey levels
+_STRANGER_THAN_BLUR = 2.5  # an outlier score that blur alone does not give
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,20 @@ def check_pictures(
     count = len(examples)
     thumbnails, measures = _read(examples)
     quality = find_poor_quality(measures, examples.labels).kind
-    is_blank = quality == "blank"
+    is_empty = quality != ""  # with so little in it, a spoilt picture is like any other
+    is_empty[is_empty] = (quality[is_empty] == "blank") | (thumbnails[is_empty].std(axis=(1, 2)) < _LEAST_CONTRAST)
     copies = find_copies(
         thumbnails,
         neighbours,
         known=first_copies(dataset, examples),
-        ignored=is_blank,
+        ignored=is_empty,
         sides=np.stack([np.arange(count) < training, examples.labels]),
     )
     is_outlier, strangeness = np.zeros(count, bool), np.zeros(count, np.float32)
     if features is not None and neighbours is not None:
         is_outlier, strangeness = find_outliers(features, neighbours, examples.labels)
-    return PictureFindings(is_outlier & (quality == ""), strangeness, quality, copies.group, copies.score)
+    is_outlier &= (quality == "") | ((quality == "blurred") & (strangeness > _STRANGER_THAN_BLUR))
+    return PictureFindings(is_outlier, strangeness, quality, copies.group, copies.score)
 
 
 def _read(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
@@ -55,14 +59,16 @@ def _read(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     side = min(_THUMBNAIL_SIDE, rule.height, rule.width)
     size = max(1, _PIXELS_AT_ONCE // (_PHOTO_SIDE**2 if rule.is_photo else rule.height * rule.width))
 
-    def read(start: int) -> tuple[np.ndarray, np.ndarray]:
+    thumbnails = np.empty((len(examples), side, side), np.uint8)
+
+    def read(start: int) -> np.ndarray:
         part = examples[start : start + size]
         pixels = np.stack([_small_photo(one) for one in part.stored()]) if rule.is_photo else part.pixels()
-        greys = [Image.fromarray(one).convert("L").resize((side, side), Image.Resampling.HAMMING) for one in pixels]
-        return np.array(greys), measure_quality(pixels)
+        for row, one in enumerate(pixels, start):
+            thumbnails[row] = Image.fromarray(one).convert("L").resize((side, side), Image.Resampling.HAMMING)
+        return measure_quality(pixels)
 
-    thumbnails, measures = map(np.concatenate, zip(*_on_every_core(read, range(0, len(examples), size)), strict=True))
-    return thumbnails, measures
+    return thumbnails, np.concatenate(_on_every_core(read, range(0, len(examples), size)))
 
 
 def _small_photo(stored: bytes) -> np.ndarray:
