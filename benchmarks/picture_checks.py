@@ -115,7 +115,8 @@ def main() -> None:
     for name in options.sets.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / f"planted-{name}-{options.half}"
-            plant(folder, *map(opened, (*SETS[name], "imagenet-photos")), half=options.half)
+            dataset, alike = map(opened, SETS[name])
+            plant(folder, dataset, alike, opened("imagenet-photos"), options.half)
             compare(name, opened(folder), folder)
 
 

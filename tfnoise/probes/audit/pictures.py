@@ -65,7 +65,8 @@ def _read(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
         part = examples[start : start + size]
         pixels = np.stack([_small_photo(one) for one in part.stored()]) if rule.is_photo else part.pixels()
         for row, one in enumerate(pixels, start):
-            thumbnails[row] = Image.fromarray(one).convert("L").resize((side, side), Image.Resampling.HAMMING)
+            grey = Image.fromarray(one).convert("L")
+            thumbnails[row] = np.asarray(grey.resize((side, side), Image.Resampling.HAMMING))
         return measure_quality(pixels)
 
     return thumbnails, np.concatenate(_on_every_core(read, range(0, len(examples), size)))
