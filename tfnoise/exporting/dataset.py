@@ -17,6 +17,7 @@ from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.label_lookup import named_labels, open_stored
 from tfnoise.data.label_sets import LabelSet
 from tfnoise.data.originals import origin_of, read_originals
+from tfnoise.data.people.reviewed import REVIEWED
 from tfnoise.data.people.store import names_in
 from tfnoise.data.sources import Located
 from tfnoise.exporting.layout import TABLE, Layout
@@ -27,7 +28,7 @@ from tfnoise.settings.export import ExportSettings
 from tfnoise.storage.files import locked, scratch_beside
 from tfnoise.storage.outputs import output, refuse_inputs, require_free
 
-_REVIEWED, _STAGE = "reviewed", "tfnoise-export"
+_STAGE = "tfnoise-export"
 _LITTER = (".DS_Store", f".{_STAGE}.partial", f".{_STAGE}.lock")  # a folder with only these counts as empty
 _UNFIT_FOR_A_CELL = re.compile(r"[\n\r\ud800-\udfff]")
 
@@ -79,9 +80,9 @@ def _label_set(dataset: Dataset, name: str | None) -> LabelSet | None:
     """No one who has corrected labels gets the old ones without a word."""
     if name:
         return named_labels(dataset, name)
-    if _REVIEWED in (stored := names_in(dataset)):
-        say(f"The label set {_REVIEWED} is applied. --labels=none exports the dataset's own labels.")
-        return open_stored(dataset, _REVIEWED)
+    if REVIEWED in (stored := names_in(dataset)):
+        say(f"The label set {REVIEWED} is applied. --labels=none exports the dataset's own labels.")
+        return open_stored(dataset, REVIEWED)
     if stored:
         say(f"These are the dataset's own labels. To apply a label set, name it as --labels: {listed(stored)}.")
     return None

@@ -1,6 +1,5 @@
 """Where a model errs on a dataset: each class's precision and recall, the confusion matrix, and a page of pictures."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.data.dataset import Examples
-from tfnoise.data.encoding import decode
+from tfnoise.checks.confidence import balanced_accuracy
+from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.labels.hierarchies import readable
 from tfnoise.labels.noise import count_pairs
+from tfnoise.probes.audit.previews import Previews
 from tfnoise.reporting import figures
 from tfnoise.reporting.pages import image_address, write_page
 from tfnoise.storage.outputs import require_free
@@ -66,13 +66,13 @@ class Answers:
         ]
         matrix = count_pairs(labels[is_known], self.predicted[is_known], count) if count <= MOST_CLASSES else None
         return {
-            "balanced_accuracy": float(np.mean([row["recall"] for row in rows if row["images"]])),
+            "balanced_accuracy": balanced_accuracy(labels, self.predicted),
             "per_class": rows,
             "confusion_matrix": None if matrix is None else matrix.tolist(),
         }
 
 
-def write_mistakes(folder: Path, answers: Answers, result: dict[str, Any]) -> Path:
+def write_mistakes(folder: Path, dataset: Dataset, answers: Answers, result: dict[str, Any]) -> Path:
     """A table of all, the surest first, and the page, whose path is returned."""
     require_free(folder / name for name in OUTPUTS)
     examples, names = answers.examples, answers.names
@@ -88,14 +88,12 @@ def write_mistakes(folder: Path, answers: Answers, result: dict[str, Any]) -> Pa
         ),
     )
     commonest = dict(Counter(pairs).most_common(_MOST_PAIRS))
-    rows: dict[tuple[int, int], list[int]] = {pair: [] for pair in commonest}
-    for row, pair in zip(wrong.tolist(), pairs, strict=True):
-        if pair in rows and len(rows[pair]) < _MOST_PICTURES // len(rows):
-            rows[pair].append(row)
-    groups = {
-        pair: list(zip(examples.ids[own], answers.confidence[own], _pictures(examples[np.array(own)]), strict=True))
-        for pair, own in rows.items()
-    }
+    groups: dict[tuple[int, int], list[tuple[str, float, str]]] = {pair: [] for pair in commonest}
+    previews = Previews(dataset)
+    for place, pair in zip(wrong.tolist(), pairs, strict=True):
+        if pair in groups and len(groups[pair]) < _MOST_PICTURES // len(groups):
+            picture = image_address(*previews.small(examples.row[place], _PICTURE_SIDE))
+            groups[pair].append((examples.ids[place], answers.confidence[place], picture))
     matrix, is_drawn = result["confusion_matrix"], _MOST_IN_A_TABLE < answers.class_count <= MOST_CLASSES
     write_page(
         folder / PAGE,
@@ -115,13 +113,3 @@ def write_mistakes(folder: Path, answers: Answers, result: dict[str, Any]) -> Pa
 
 def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
-
-
-def _pictures(examples: Examples) -> list[str]:
-    """Whole, though the model sees only the middle of a photo."""
-    kind, addresses = "jpeg" if examples.rule.is_photo else "png", []
-    for stored in examples.stored():
-        (image := decode(stored, examples.rule)).thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
-        image.save(file := io.BytesIO(), kind)
-        addresses.append(image_address(file.getvalue(), kind))
-    return addresses

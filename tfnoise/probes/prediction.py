@@ -133,7 +133,7 @@ def _score(model: Model, settings: PredictSettings) -> dict[str, Any]:
     }
     folder = given or _default_folder(model, dataset, settings)
     try:
-        return result | {"mistakes": str(write_mistakes(folder, answers, result))}
+        return result | {"mistakes": str(write_mistakes(folder, dataset, answers, result))}
     except (OSError, UserError) as error:
         if given:
             raise
