@@ -172,12 +172,11 @@ def test_going_on_in_another_browser_keeps_the_earlier_corrections(photos, publi
 
 def test_a_second_round_marks_what_was_kept_and_no_bulk_click_overturns_it(photos, publish, visit):
     order = in_order(*(audit := findings_of(photos, flagged=12)))
-    press(first := visit(publish(*audit)), "kkkka", decided=5)
+    press(first := visit(publish(*audit)), "kkkkd", decided=5)
     hand_in(first)
-    page = visit(publish(*findings_of(photos, flagged=12, labels="reviewed")))
+    page = visit(publish(*findings_of(photos, flagged=11, labels="reviewed")))
     expect(page.locator("#name")).to_have_text(order[5])
     page.click("#decided")
-    page.keyboard.press("ArrowRight")
     expect(page.locator(".stage .mark")).to_contain_text(f"Kept as {order[3][:3]} in an earlier round")
     press(page, "g")
     page.click("#select-all")
@@ -187,7 +186,7 @@ def test_a_second_round_marks_what_was_kept_and_no_bulk_click_overturns_it(photo
     page.click("#accept")
     expect(page.locator("#count")).to_have_text("12 decided")
     hand_in(page)
-    assert changes(photos) == accepted(order[4:12])
+    assert changes(photos) == accepted(order[5:12]) | {order[4]: None}
 
 
 def test_the_command_imports_the_file_that_was_just_saved(photos, visit):

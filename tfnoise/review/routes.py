@@ -20,8 +20,9 @@ _LEAST_REDUCED = 0.1  # of the pictures; with fewer, the stored ones are as good
 
 def application(shown: Shown, review: Review, ranker: Ranker, matrix: np.ndarray | None, token: str) -> flask.Flask:
     previews, typical = Previews(shown.dataset), typical_of(shown.findings, shown.dataset)
+    previews.list_originals()  # which takes seconds in a large folder, and no request should wait for that
     has_larger = bool(previews.is_reduced.mean() > _LEAST_REDUCED)
-    page = shown.page(matrix, typical, previews, hasLarger=has_larger, user=_user())
+    page = shown.page(review.since(0)[1], matrix, typical, previews, hasLarger=has_larger, user=_user())
     html = page.html.encode()
     app = flask.Flask(__name__, static_folder=None)
     # A site that points its own name at this machine is refused by that name.

@@ -32,13 +32,12 @@ class Added(NamedTuple):
     known: int  # the set had the same, or a later one
 
 
-def file_hashes(dataset: Dataset) -> list[str]:
+def file_hashes(dataset: Dataset, rows: np.ndarray) -> list[str]:
     """As a page writes them. The letter keeps a spreadsheet from reading a number; identical files are marked."""
     hashes = dataset.pictures.hashes[:, 0]
-    _, groups, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    return [
-        f"h{one:016x}{_HAS_TWINS * bool(many)}" for one, many in zip(hashes.tolist(), counts[groups] > 1, strict=True)
-    ]
+    distinct, counts = np.unique(hashes, return_counts=True)
+    twins = set(distinct[counts > 1].tolist())
+    return [f"h{one:016x}{_HAS_TWINS * (one in twins)}" for one in hashes[rows].tolist()]
 
 
 def add_saved(dataset: Dataset, path: Path, base: str | None) -> Added:
@@ -88,7 +87,7 @@ def _places(table: Table, rows: list[int], past: Past, saved_at: int) -> dict[in
     places: dict[int, Place] = {}
     named = table.columns.get("dataset_version", [""] * len(ids))
     for version in past.versions if any(hashes) else ():
-        own = file_hashes(version)
+        own = file_hashes(version, version.examples.row)
         exact = {
             (image, one.rstrip(_HAS_TWINS)): place
             for place, (image, one) in enumerate(zip(version.examples.ids, own, strict=True))

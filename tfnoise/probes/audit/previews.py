@@ -18,7 +18,7 @@ from tfnoise.storage import tables
 
 SMALL, LARGE = 320, 1280  # the longer side, in pixels
 _IN_BROWSERS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
-_LARGEST_PNG, _JPEG_QUALITY = 96 * 96, 80
+_LARGEST_PNG, _JPEG_QUALITY = 96 * 96, 75
 
 
 class Preview(NamedTuple):
@@ -63,6 +63,10 @@ class Previews:
             return Preview(content, image.format.lower())
         as_shown(content, self._dataset.rule.bits).save(file := io.BytesIO(), "png", compress_level=1)
         return Preview(file.getvalue(), "png")
+
+    def list_originals(self) -> dict[str, str]:
+        """Each id's file. The source is read the first time."""
+        return self._paths
 
     def _file(self, row: int) -> bytes | None:
         """Only while it holds the picture that was baked."""

@@ -25,7 +25,7 @@ MOST_IN_A_FILE, MOST_SERVED = 2000, 200_000  # suspect labels
 _PAST_THE_FLAGGED = 60
 _OTHER_PROBLEMS = 0.25  # of each other kind, as a share of the most suspect labels
 _TYPICAL_EACH, _TYPICAL_IN_A_FILE = 6, 600
-_MOST_AS_STORED, _FILE_SIDE = 400, 256  # more photos than that are made smaller, so that the file can be mailed
+_MOST_AS_STORED, _FILE_SIDE = 300, 256  # more photos than that are made smaller, so that the file can be mailed
 _TINY = 64 * 64
 _MISTAKES_LISTED, _LARGEST_MATRIX = 10, 20
 _SCRIPTS = ("basics", "served", "file", "queue", "picker", "views", "main")
@@ -55,10 +55,14 @@ class Shown:
             "unseen": float(score.sum() - own.sum()),
         }
 
-    def page(self, matrix: np.ndarray | None, typical: list[np.ndarray], previews: Previews, **own: Any) -> Page:
+    def page(
+        self, decided: Decided, matrix: np.ndarray | None, typical: list[np.ndarray], previews: Previews, **own: Any
+    ) -> Page:
+        """`own` is what only the served page has, or only the file."""
         findings, dataset, positions, result = self.findings, self.dataset, self.positions, self.findings.result
         names = [readable(name) for name in dataset.classes]
         quality, groups = findings.poor_quality[positions], findings.copy_group[positions]
+        elsewhere = decided.rows[(decided.labels != OPEN) & (self.items[decided.rows] < 0)]
         data = {
             "names": names,
             "ids": dataset.examples.ids[self.rows].tolist(),
@@ -73,6 +77,7 @@ class Shown:
             ],
             "typical": [[item for item in self.items[findings.row[some]].tolist() if item >= 0] for some in typical],
             "confused": [sorted(map(dataset.classes.index, pair["classes"])) for pair in result["confused_pairs"]],
+            "decidedElsewhere": file_hashes(dataset, elsewhere),
             "isDoubtful": bool(result["warnings"]),
             "images": len(findings.row),
             "begunAt": time.time_ns() // 10**6,
@@ -104,18 +109,19 @@ def write_review(path: Path, findings: Findings, dataset: Dataset, matrix: np.nd
     side = _FILE_SIDE if len(shown.rows) > _MOST_AS_STORED else None
     with ThreadPoolExecutor(joblib.cpu_count()) as pool:
         pictures = list(pool.map(lambda row: image_address(*previews.small(row, side)), shown.rows.tolist()))
-    hashes, words = file_hashes(dataset), label_words(dataset.classes, as_decisions=True)
+    words = label_words(dataset.classes, as_decisions=True)
     # Imported as a set of its own, the saved file stands in for the audited labels, so it must carry what they changed.
     audited = np.full(len(dataset.examples), DROPPED)
     audited[findings.row] = findings.labels
     carried = np.flatnonzero(audited != dataset.examples.labels)
     base = f" --labels={quoted(result['labels'])}" if result["labels"] not in (None, REVIEWED) else ""
     page = shown.page(
+        decided,
         matrix,
         typical,
         previews,
         pictures=pictures,
-        hashes=[hashes[row] for row in shown.rows],
+        hashes=file_hashes(dataset, shown.rows),
         words=words,
         carried=[[dataset.examples.ids[row], words[audited[row]]] for row in carried],
         version=dataset.version,

@@ -40,6 +40,13 @@ class FileStore {
     return refused.map(([item]) => item);
   }
 
+  /** How many images are decided that this page lacks, such as those that an earlier round dropped. */
+  decidedElsewhere() {
+    const imported = new Set(data.decidedElsewhere);
+    const others = [...this.records.values()].filter((record) => record.decision && this.itemOf(record) === undefined);
+    return data.decidedElsewhere.length + others.filter((record) => !imported.has(record.file_hash)).length;
+  }
+
   address(size, item) {
     return data.pictures[item];
   }

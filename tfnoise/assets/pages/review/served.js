@@ -39,6 +39,10 @@ class ServedStore {
     return answer.refused;
   }
 
+  decidedElsewhere() {
+    return data.decidedElsewhere.length;
+  }
+
   address(size, item) {
     return `${size}/${item}${location.search}`;
   }

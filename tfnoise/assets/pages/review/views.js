@@ -183,7 +183,7 @@ function drawProgress() {
   for (const item of decided) left -= ranking.score[item];
   left = Math.round(left / 10000 + ranking.unseen);
   const finished = decided.filter((item) => flagged.has(item)).length;
-  byId("count").textContent = `${number(decided.length)} decided`;
+  byId("count").textContent = `${number(decided.length + store.decidedElsewhere())} decided`;
   byId("left").textContent = `${data.isDoubtful ? "perhaps" : "about"} ${counted(left, "wrong label")} left`;
   Object.assign(byId("bar"), { max: flagged.size || 1, value: flagged.size ? finished : 1 });
   byId("finished").hidden = !flagged.size || finished < flagged.size;
