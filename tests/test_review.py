@@ -11,7 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import picture, save, shown, tick, write_classes, write_lines
+from helpers import TINY, picture, save, shown, stopped, tick, write_classes, write_lines
 from PIL import Image
 from reviewing import fetch, findings_of, served
 
@@ -192,6 +192,10 @@ def test_an_edited_issues_csv_joins_the_set_and_a_bad_file_changes_nothing(folde
     table = write_lines("issues.csv", "id;given;decision", "cat/0.png;cat;", "cat/1.png;cat;fox", "cat/2.png;cat;drop")
     assert api.review(folder, import_csv=table)["imported"] == {"added": 1, "replaced": 1, "known": 0}
     assert api.review(folder, import_csv=table)["imported"] == {"added": 0, "replaced": 0, "known": 2}
+    ahead = write_lines("ahead.csv", "id,decision,decided_at", "cat/5.png,dog,2999-01-01T00:00:00Z")
+    api.review(folder, import_csv=ahead)
+    decide(opened(folder), "cat/5.png", "cat")
+    assert api.review(folder, import_csv=ahead)["imported"]["known"] == 1  # a clock that is wrong has no last word
     for lines, message in (
         (["cat/3.png,dog,", "cat/4.png,wolf,"], "line 3: 'wolf' is not a class"),
         (["cat/3.png,dog,", "cat/3.png,fox,"], "another decision on cat/3.png"),
@@ -263,3 +267,20 @@ def test_an_original_is_the_file_or_its_pixels_and_never_another_picture(folder)
             (120, 90),
             (16, 16),
         ]
+
+
+def test_a_run_resumes_with_the_labels_that_it_began_with(folder):
+    from tfnoise.training.run_folder import RunFolder
+
+    review = opened(folder)
+    decide(review, first := review.dataset.train.ids[0], None)
+    settings = TINY | {"labels": "reviewed", "run_dir": "run", "epochs": 1}
+    with stopped(RunFolder, "restore"):
+        api.train(folder, **settings)
+    decide(review, review.dataset.train.ids[1], None)
+    with (
+        mock.patch.object(RunFolder, "restore", autospec=True, side_effect=KeyboardInterrupt) as restore,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        api.train(folder, **settings)
+    assert set(review.dataset.train.ids) - set(restore.call_args[0][0]._trainer.selection.train.ids) == {first}

@@ -1,7 +1,9 @@
 """The web application. A request names a picture by its number on the page, and never by a path."""
 
+import functools
 import getpass
 import hmac
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +26,11 @@ def application(shown: Shown, review: Review, ranker: Ranker, matrix: np.ndarray
     has_larger = bool(previews.is_reduced.mean() > _LEAST_REDUCED)
     page = shown.page(review.since(0)[1], matrix, typical, previews, hasLarger=has_larger, user=_user())
     html = page.html.encode()
+    sizes: dict[str, Callable[[int], Preview | None]] = {
+        "picture": previews.small,
+        "large": functools.partial(previews.scaled, side=LARGE),
+        "original": previews.original,
+    }
     app = flask.Flask(__name__, static_folder=None)
     # A site that points its own name at this machine is refused by that name.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=_LARGEST_REQUEST)
@@ -66,17 +73,7 @@ def application(shown: Shown, review: Review, ranker: Ranker, matrix: np.ndarray
 
     @app.get("/<any(picture, large, original):size>/<int:item>")
     def picture(size: str, item: int) -> flask.Response:
-        preview: Preview | None = None
-        if item < len(shown.rows):
-            row = int(shown.rows[item])
-            preview = (
-                previews.original(row)
-                if size == "original"
-                else previews.scaled(row, LARGE)
-                if size == "large"
-                else previews.small(row)
-            )
-        if preview is None:
+        if item >= len(shown.rows) or (preview := sizes[size](int(shown.rows[item]))) is None:
             flask.abort(404)
         headers = {"Cache-Control": "private, max-age=86400"}  # the token makes each start's addresses new
         return flask.Response(preview.content, mimetype=f"image/{preview.kind}", headers=headers)

@@ -53,10 +53,10 @@ def add_saved(dataset: Dataset, path: Path, base: str | None) -> Added:
     if not places:
         raise UserError(f"Dataset {dataset.name} has none of the images in {path}. Is the file about another dataset?")
     if unknown := [cells["id"][row] for row in rows if row not in places]:
-        say(f"{dataset.name} never had these images, so they are passed over ({len(unknown):,}): {listed(unknown, 5)}.")
+        say(f"Passed over, as they name no one image of {dataset.name} ({len(unknown):,}): {listed(unknown, 5)}.")
     reader = LabelReader(dataset.classes, {name for version in past.versions for name in version.classes})
     labels = dict(zip(places, reader.read(table, cells["decision"], list(places), True), strict=True))
-    times = {row: _time(table, row, cells["decided_at"][row]) or saved_at for row in places}
+    times = {row: _time(table, row, cells["decided_at"][row], saved_at) for row in places}
 
     chosen: dict[Dataset, dict[int, int]] = defaultdict(dict)
     for row in sorted(places, key=times.__getitem__):
@@ -104,11 +104,10 @@ def _places(table: Table, rows: list[int], past: Past, saved_at: int) -> dict[in
     return places
 
 
-def _time(table: Table, row: int, cell: str) -> int | None:
+def _time(table: Table, row: int, cell: str, saved_at: int) -> int:
     """In nanoseconds. A clock that runs fast must not put a decision beyond the reach of later ones."""
     try:
-        return min(round(datetime.fromisoformat(cell).timestamp() * 1000) * 10**6, time.time_ns()) if cell else None
+        at = round(datetime.fromisoformat(cell).timestamp() * 1000) * 10**6 if cell else saved_at
     except (ValueError, OverflowError, OSError) as error:
-        raise table.error(
-            row, f"{cell!r} is not a time such as 2026-05-03T14:30:00Z. Mend it, or leave it blank."
-        ) from error
+        raise table.error(row, f"{cell!r} is not a time such as 2026-05-03T14:30:00Z. Mend or clear it.") from error
+    return at if 0 < at <= time.time_ns() else saved_at

@@ -120,7 +120,7 @@ function chooseClass() {
   const items = targets();
   if (!items.length) return;
   const notes = items[1] === undefined ? { [queue.opinion(items[0]).suggested]: "suggested", [data.labels[items[0]]]: "its label" } : {};
-  const title = `The class of ${items.length > 1 ? counted(items.length, "image") : "this image"}`;
+  const title = items.length > 1 ? `The class of ${counted(items.length, "image")}` : "Its class";
   pick(title, classOptions((label) => notes[label]), (label) => decide(() => label, items.length > 1 ? items.filter(isOpen) : items));
 }
 

@@ -5,7 +5,8 @@ const COPIES_BESIDE = 5;
 const FILM_BEFORE = 3;
 const FILM_AFTER = 8;
 const LOADED_AHEAD = 2;
-const CARD = { height: 215, narrowHeight: 170, caption: 45 }; // in pixels
+const CARD = { height: 215, narrowHeight: 170, caption: 45, letter: 7.5, widest: 260 }; // in pixels
+const LONGEST_NAME = Math.max(...data.names.map((name) => name.length));
 
 const view = { isGrid: false, start: 0, columns: 1, rows: 1, selected: new Set() };
 const pageSize = () => view.columns * view.rows;
@@ -155,7 +156,8 @@ function card(item) {
 function gridView() {
   const { clientWidth, clientHeight } = byId("main");
   view.rows = Math.max(1, Math.round(clientHeight / (clientWidth < 600 ? CARD.narrowHeight : CARD.height)));
-  view.columns = Math.max(2, Math.floor(clientWidth / (clientHeight / view.rows - CARD.caption)));
+  const forNames = Math.min(CARD.widest, CARD.letter * (LONGEST_NAME + 4));
+  view.columns = Math.max(2, Math.floor(clientWidth / Math.max(forNames, clientHeight / view.rows - CARD.caption)));
   if (queue.cursor < view.start || queue.cursor >= view.start + pageSize()) {
     view.start = Math.max(0, view.start + pageSize() * Math.floor((queue.cursor - view.start) / pageSize()));
   }
