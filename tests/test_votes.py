@@ -17,6 +17,7 @@ from tfnoise.api import LabelSettings, TrainSettings, UserError
 from tfnoise.checks.annotators import careless_rate, rate_annotators
 from tfnoise.checks.confidence import softmax
 from tfnoise.checks.votes import Votes, consensus, majority
+from tfnoise.data.people.reviewed import OPEN, Change, Review
 from tfnoise.data.selection import select
 from tfnoise.labels.noise import cluster_matrix
 from tfnoise.probes.audit.annotators import weigh_annotators, write_consensus
@@ -186,6 +187,14 @@ def test_a_first_annotators_labels_become_votes_when_others_join(folder):
     assert changes(folder) == {"cat/1.png": "fox"}
 
 
+def test_an_identical_file_takes_the_majority_unless_it_has_votes_of_its_own(folder):
+    for name in ("twin", "voted"):
+        shutil.copy(folder / "cat/0.png", folder / f"cat/{name}.png")
+    vote(folder, "cat/voted.png,cat,cat,cat")
+    assert vote(folder, "cat/0.png,dog,dog,cat")["votes"] == 6
+    assert changes(folder) == {"cat/0.png": "dog", "cat/twin.png": "dog"}
+
+
 def crowd_of(source, name, wrong_judge=()):
     """With a judge that is sure of the folders' classes, but for some images."""
     selection = select(TrainSettings(source=source, labels=name))
@@ -214,6 +223,18 @@ def test_an_audit_ranks_the_annotators_and_its_consensus_can_be_imported(folder)
     api.make_labels(LabelSettings(source=folder, import_csv="consensus.csv"))
     assert changes(folder, "v") == {"cat/0.png": "dog", "cat/1.png": None}
     assert changes(folder, "consensus") == {"cat/1.png": None}
+
+
+def test_a_review_has_the_last_word_and_leaves_other_images_to_the_votes(folder):
+    vote(folder, *WIDE)
+    dataset = api.open_dataset(folder)
+    Review(dataset, "votes").decide([Change(dataset.examples.ids.tolist().index("cat/0.png"), 2, OPEN)], "someone")
+    selection, crowd, _ = crowd_of(folder, "reviewed")
+    assert set((selection.train + selection.test).ids[crowd.votes > 0]) == {"cat/1.png", "fox/0.png"}
+    assert {row["annotator"] for row in crowd.annotators} == {"a1", "a2", "a3"}
+    write_consensus(Path("consensus.csv"), selection, crowd)
+    api.make_labels(LabelSettings(source=folder, import_csv="consensus.csv"))
+    assert changes(folder, "consensus") == {"cat/0.png": "fox", "dog/0.png": None}
 
 
 def test_single_labels_keep_the_audits_beliefs_and_are_rated_by_annotator(tmp_path):

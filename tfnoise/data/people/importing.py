@@ -243,6 +243,7 @@ def _merge(present: Decisions, new: Decisions, is_carried: np.ndarray, dataset: 
     twins = np.flatnonzero(is_open & np.isin(present.hashes[:, 0], present.hashes[relabelled, 0]))
     copied = present[np.array([leaders[one] for one in present.hashes[twins, 0].tolist()], int)]
     copied.given[:], copied.written[:] = files.labels[twins], present.written[twins]
+    copied.votes[:] = present.votes[twins]  # or they would be lost, and the others counted twice
     present.put(twins, copied)
     return new[np.setdiff1d(np.arange(len(new)), sources)]
 

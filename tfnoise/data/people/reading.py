@@ -146,7 +146,8 @@ def read_sheet(
     files = path_column(table, find, path_heading and table.heading(path_heading)) or table.heading(*PATH_HEADINGS)
     if files is None:
         raise UserError(f"No column of {path} names the dataset's images. Its header is {','.join(table.columns)}.")
-    sheet = Sheet(table, files, [], table.heading("given"), table.heading(*_CLEAN), table.heading(*_ANNOTATOR))
+    annotator = table.heading(*(name for name in _ANNOTATOR if not has_heading([name], names)))
+    sheet = Sheet(table, files, [], table.heading("given"), table.heading(*_CLEAN), annotator)
     voters = []
     if column and not table.heading(column):
         voters, column = named_voters(table, names or [column], sheet.annotator), None

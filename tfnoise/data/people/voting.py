@@ -11,7 +11,7 @@ from tfnoise.checks.votes import Votes, majority
 from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import DROPPED, LabelSet
 from tfnoise.data.people.decisions import DROP, UNDECIDED, Decisions, verdicts
-from tfnoise.data.people.store import find_state
+from tfnoise.data.people.store import State, find_state
 from tfnoise.data.pictures import follow
 from tfnoise.labels.draws import uniform_by_key
 
@@ -30,12 +30,16 @@ class Poll(NamedTuple):
         return bool(np.any(np.diff(self.votes.images) == 0))
 
 
+def state_of(dataset: Dataset, label_set: LabelSet) -> State | None:
+    """The one that a set of people's labels was read from."""
+    return find_state(dataset, label_set.name, number) if (number := label_set.about.get("state")) else None
+
+
 def poll_of(dataset: Dataset, label_set: LabelSet | None) -> Poll | None:
     """None if the set names no annotators. A vote for a class that is gone is left out."""
     if label_set is None:
         return None
-    count, number = len(dataset.examples), label_set.about.get("state")
-    state = find_state(dataset, label_set.name, number) if number else None
+    count, state = len(dataset.examples), state_of(dataset, label_set)
     if state and any(state.decisions.votes):
         present = state.decisions.on(dataset)[0]
         found = verdicts(present, state.about["witnesses"], dataset)

@@ -8,9 +8,11 @@ import numpy as np
 
 from tfnoise.checks.annotators import Rates, careless_rate, rate_annotators
 from tfnoise.checks.votes import consensus
-from tfnoise.data.label_sets import DROPPED
+from tfnoise.data.dataset import Dataset
+from tfnoise.data.label_lookup import open_stored
+from tfnoise.data.label_sets import DROPPED, LabelSet
 from tfnoise.data.people.reading import label_words
-from tfnoise.data.people.voting import poll_of
+from tfnoise.data.people.voting import Poll, poll_of, state_of
 from tfnoise.data.selection import Selection
 from tfnoise.storage.tables import write_table
 
@@ -34,7 +36,7 @@ def weigh_annotators(selection: Selection, probabilities: np.ndarray, beliefs: n
     """
     dataset, examples, training = selection.dataset, selection.train + selection.test, len(selection.train)
     rows, counts = [], None
-    if poll := poll_of(dataset, selection.label_set):
+    if poll := _poll(dataset, selection.label_set):
         places = np.full(len(dataset.examples), -1)
         places[examples.row] = np.arange(len(examples))
         votes = poll.votes._replace(images=places[poll.votes.images])
@@ -71,6 +73,16 @@ def write_consensus(path: Path, selection: Selection, crowd: Crowd) -> None:
     write_table(
         path, ("id", "label", "confidence", "votes"), ((image, words[label], *rest) for image, label, *rest in rows)
     )
+
+
+def _poll(dataset: Dataset, label_set: LabelSet | None) -> Poll | None:
+    """A review of a set of votes has the last word on its own images, and leaves the others to the votes."""
+    state = label_set and state_of(dataset, label_set)
+    if state and (base := state.about.get("base")):
+        poll = poll_of(dataset, open_stored(dataset, base))
+        if poll and poll.has_several:
+            return poll._replace(is_open=poll.is_open & ~state.decisions.on(dataset)[0].is_listed)
+    return poll_of(dataset, label_set)
 
 
 def _rows(names: np.ndarray, counts: np.ndarray, noise: Rates, careless: Rates | None) -> list[dict[str, Any]]:
