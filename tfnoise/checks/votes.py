@@ -4,6 +4,7 @@ This is Dawid and Skene's (1979) model, with a judge's opinion of the picture as
 confusion matrix, which is drawn towards the crowd's where they gave few labels.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ _CANDIDATES = 8  # classes that are weighed one by one for an image, besides tho
 _LAPSES = 0.02  # a first guess at the share of images on which the judge is blind, however sure it seems
 # How many labels an expectation counts for: that an annotator is like the others, and those that `_shrunk` tries.
 _RATE_PRIOR, _STRENGTHS = 10.0, (30.0, 100.0, 300.0, 1000.0, 3000.0)
+_INDEPENDENCES = (1.0, 2.0, 3.0, 5.0, 8.0, 15.0, 30.0, 100.0, 1e6)  # the same, beside an image's other votes
 _MOST_COMPARED = 300_000
 
 
@@ -66,6 +68,9 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
     claims = np.repeat(starts[votes.images] - np.cumsum(repeats) + repeats, repeats) + np.arange(repeats.sum())
     matrices = _Matrices(Votes(*(np.repeat(column, repeats) for column in votes)), truths[claims], probabilities)
 
+    # Polya's urn: an image that misled one annotator is likelier to mislead the next in the same way.
+    echoes = _earlier(votes.images * classes + votes.labels)
+    urn = np.repeat(echoes, repeats), np.repeat(_earlier(votes.images), repeats)
     judged = probabilities[images, truths].astype(np.float64)
     judged_rest = np.sum(probabilities, axis=1, where=~is_candidate, dtype=np.float64)
     totals, lapses = np.bincount(votes.annotators), _LAPSES
@@ -78,8 +83,9 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
         seeing, blind = 1 - lapses, lapses / classes
         prior, rest_prior = seeing * judged + blind, seeing * judged_rest + blind * (classes - sizes) + 1e-300
         chances = matrices.chances(weights[claims], errors, usual)
-        logs = np.log(prior) + np.bincount(claims, np.log(chances), len(images))
-        strays = np.log(errors / (classes - 1))[votes.annotators]
+        apart = _best(_INDEPENDENCES, *urn, chances, weights[claims])
+        logs = np.log(prior) + np.bincount(claims, np.log(chances + urn[0] / apart), len(images))
+        strays = np.log(errors[votes.annotators] / (classes - 1) + echoes / apart)
         rest_logs = np.log(rest_prior) + np.bincount(votes.images, strays, count)
         peaks = np.maximum(np.maximum.reduceat(logs, starts), rest_logs)
         weights, rest = np.exp(logs - peaks[images]), np.exp(rest_logs - peaks)
@@ -121,13 +127,22 @@ class _Matrices:
 
 
 def _shrunk(hits: np.ndarray, counts: np.ndarray, expected: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Shares, drawn towards the expected ones as far as best predicts the claims, each of which they leave out."""
+    """Shares, drawn towards the expected ones."""
+    strength = _best(_STRENGTHS, hits, counts, expected, weights)
+    return (hits + strength * expected) / (counts + strength)
 
-    def shares(strength: float, rows: slice = slice(None)) -> np.ndarray:
-        return (hits[rows] + strength * expected[rows]) / (counts[rows] + strength)
 
-    some = slice(None, None, len(hits) // _MOST_COMPARED + 1)
-    return shares(max(_STRENGTHS, key=lambda strength: weights[some] @ np.log(shares(strength, some))))
+def _best(strengths: Sequence[float], *arrays: np.ndarray) -> float:
+    """How many labels the expectation should count for, to predict each claim from the others."""
+    hits, counts, expected, weights = (one[:: len(one) // _MOST_COMPARED + 1] for one in arrays)
+    return max(strengths, key=lambda strength: weights @ np.log((hits + strength * expected) / (counts + strength)))
+
+
+def _earlier(groups: np.ndarray) -> np.ndarray:
+    """How many of each one's group come before it."""
+    order, counts = np.argsort(groups, kind="stable"), np.empty_like(groups)
+    counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return counts
 
 
 def _odds(chances: np.ndarray) -> np.ndarray:
