@@ -221,7 +221,7 @@ function onKey(event) {
 async function start() {
   await store.open(onNews, onRanking);
   for (const [kind, { words, problems }] of Object.entries(KINDS)) {
-    const properties = { id: `kind-${kind}`, hidden: kind !== "label" && !problems.length, onclick: () => refilter({ kind }) };
+    const properties = { id: `kind-${kind}`, disabled: kind !== "label" && !problems.length, onclick: () => refilter({ kind }) };
     byId("kinds").append(element("button", properties, words, element("small", {})));
   }
   for (const [id, action] of Object.entries(BUTTONS)) byId(id).onclick = action;
