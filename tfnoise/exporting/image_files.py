@@ -34,7 +34,8 @@ def image_file(original: bytes | np.ndarray, ending: str, bits: int | None, for_
     if kind not in _LOADED or (kind == "BMP" and not _is_plain_bmp(image, original)):
         return ImageFile(".png", _png(original, bits), is_converted=True)
     ending = ending if ending.lower() in _LOADED[kind] else _LOADED[kind][0]
-    return ImageFile(ending, original, is_turned=_orientation(image) in _TURNS)
+    # A PNG would have to be decoded to find its EXIF, and seldom has any.
+    return ImageFile(ending, original, is_turned=kind != "PNG" and _orientation(image) in _TURNS)
 
 
 def _png(original: bytes | np.ndarray, bits: int | None) -> bytes:
