@@ -75,8 +75,12 @@ def find_copies(
         places = np.full(len(rows), -1)
         places[distinct] = np.arange(len(distinct))
         matches = _match(thumbnails[distinct], None if neighbours is None else places[known][neighbours.rows[distinct]])
-        np.maximum.at(score, distinct[[matches.whole, matches.part]], np.stack([matches.score] * 2))
-        groups[distinct] = distinct[_hubs(matches.only(matches.score >= _threshold(score[distinct])), len(distinct))]
+        ends = np.stack([matches.whole, matches.part])
+        threshold = _threshold(_best(ends, matches.score, len(distinct)))
+        # Of two sure copies, the one that is cropped less is the nearer.
+        nearness = np.minimum(matches.score, threshold + (matches.score - threshold).clip(0) * _overlap(matches) ** 2)
+        score[distinct] = _best(ends, nearness, len(distinct))
+        groups[distinct] = distinct[_hubs(matches.only(matches.score >= threshold), len(distinct))]
     score = np.where(np.bincount(known)[known] > 1, 1, score[known])
     return Copies(_numbered(groups[known], score, np.zeros((0, len(rows))) if sides is None else sides), score)
 
@@ -262,6 +266,19 @@ def _blur(side: int, width: float) -> np.ndarray:
     return _bells(np.arange(side, dtype=np.float32), width, side)
 
 
+def _overlap(matches: _Matches) -> np.ndarray:
+    """The intersection over union of each box with the middle."""
+    shared = np.diff(matches.box.clip(*_MIDDLE)).prod(axis=(1, 2))
+    return shared / (np.diff(matches.box).prod(axis=(1, 2)) + np.diff(_MIDDLE) ** 2 - shared)
+
+
+def _best(owners: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """[count]: the highest score of each owner, or 0."""
+    best = np.zeros(count, np.float32)
+    np.maximum.at(best, owners.ravel(), np.broadcast_to(scores, owners.shape).ravel())
+    return best
+
+
 def _threshold(best: np.ndarray) -> float:
     """The lowest that few pictures just miss. Where many do, as in a catalogue or a film, some pass it by chance."""
     misses = np.diff(np.searchsorted(np.sort(best), [_THRESHOLDS - _NEAR_MISS, _THRESHOLDS]), axis=0)[0]
@@ -291,7 +308,5 @@ def _numbered(groups: np.ndarray, score: np.ndarray, sides: np.ndarray) -> np.nd
     """Lone pictures get 0."""
     _, firsts, groups, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     is_across = np.bincount(groups, (sides != sides[:, firsts[groups]]).any(axis=0)) > 0
-    best = np.zeros(len(sizes))
-    np.maximum.at(best, groups, score)
-    numbers = np.argsort(np.lexsort((firsts, -best, ~is_across, sizes == 1))) + 1
+    numbers = np.argsort(np.lexsort((firsts, -_best(groups, score, len(sizes)), ~is_across, sizes == 1))) + 1
     return np.where(sizes > 1, numbers, 0)[groups]
