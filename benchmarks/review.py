@@ -7,7 +7,6 @@ The images are made up, and the judge looks only at their pixels: neither change
 
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -65,7 +64,7 @@ def serving(flags: list[str]) -> Iterator[str]:
                 print(line, end="", file=sys.stderr)
             sys.exit("tfnoise review ended without serving.")
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
 
 
 def opened(browser: Browser, address: str) -> tuple[Page, float]:

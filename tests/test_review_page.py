@@ -269,6 +269,7 @@ def test_a_server_that_is_killed_has_lost_nothing_that_it_showed(photos, visit, 
     Path("audit.pickle").write_bytes(pickle.dumps(vars(findings)))
     prelude = (
         f"import pickle, sys; sys.path.append({str(Path(__file__).parent)!r}); import reviewing;"
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"  # a background job ignores it
         "from tfnoise.review import serving;"
         "serving.current_findings = lambda _: reviewing.StillFindings(**pickle.load(open('audit.pickle', 'rb')))"
     )
@@ -291,7 +292,7 @@ def test_a_server_that_is_killed_has_lost_nothing_that_it_showed(photos, visit, 
     process, page = serve()
     press(page, "d", decided=8)
     process.send_signal(signal.SIGINT)
-    assert "8 images decided, of which 7 differ from the source and 1 are dropped" in process.communicate()[0]
+    assert "8 images decided, of which 7 differ from the source and 1 are dropped" in process.communicate(timeout=60)[0]
     assert process.returncode == 0
 
 
@@ -312,6 +313,8 @@ def test_names_stay_text(tmp_path, publish, visit):
     markup = '<b>"<img src=x onerror=alert(1)>'
     source = write_classes(tmp_path / "it's odd", classes=(markup, "=1+1", "drop"), each=4)
     own = {"warnings": ["</script><b>"], "confused_pairs": [{"classes": [markup, "=1+1"], "overlap": 0.2}]}
+    rates = {"labels": 9, "noise_rate": 0.5, "careless_rate": 0.2, "careless_rate_interval": [0.1, 0.4]}
+    own["annotators"] = [rates | {"annotator": markup}, rates | {"annotator": "=1+1", "careless_rate": None}]
     order = in_order(*(audit := findings_of(source, result=own)))
     page = visit(publish(*audit))
     for typed, decided in (("<b", 1), ("=1", 2), ("drop", 3)):
@@ -320,6 +323,7 @@ def test_names_stay_text(tmp_path, publish, visit):
     assert markup in page.inner_text("#options") and markup in page.inner_text("main")
     assert page.locator("b:not(.card > b), img[src=x]").count() == 0
     page.keyboard.press("Escape")
+    assert f"{markup}950.0%20.0%10.0% to 40.0%" in re.sub(r"\n *", "", page.text_content("#summary"))
     hand_in(page)
     assert [shown(source, "reviewed").get(image) for image in order[:4]] == [markup, "=1+1", "drop", None]
     for path in Path().glob("decisions-*.csv"):
