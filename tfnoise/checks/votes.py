@@ -14,7 +14,8 @@ _CANDIDATES = 8  # classes that are weighed one by one for an image, besides tho
 _LAPSES = 0.02  # a first guess at the share of images on which the judge is blind, however sure it seems
 # How many labels an expectation counts for: that an annotator is like the others, and those that `_shrunk` tries.
 _RATE_PRIOR, _STRENGTHS = 10.0, (30.0, 100.0, 300.0, 1000.0, 3000.0)
-_INDEPENDENCES = (1.0, 2.0, 3.0, 5.0, 8.0, 15.0, 30.0, 100.0, 1e6)  # the same, beside an image's other votes
+# The same, beside an image's other votes. With fewer, a blind judge could pass for a crowd that is always misled.
+_INDEPENDENCES = (15.0, 30.0, 100.0, 1e6)
 _MOST_COMPARED = 300_000
 
 
@@ -74,7 +75,7 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
     judged = probabilities[images, truths].astype(np.float64)
     judged_rest = np.sum(probabilities, axis=1, where=~is_candidate, dtype=np.float64)
     totals, lapses = np.bincount(votes.annotators), _LAPSES
-    weights = np.bincount(claims, matrices.is_right, len(images)) + judged  # at first, the judge has one vote
+    weights = np.bincount(claims, matrices.is_right, len(images)) + judged / 2  # the judge starts with half a vote
     weights /= np.add.reduceat(weights, starts)[images]
     for _ in range(_ROUNDS):
         right = np.bincount(matrices.annotators, weights[claims] * matrices.is_right)
