@@ -97,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("task", choices=("planted", "cifair", "clean"))
     parser.add_argument("data", type=Path, help="holds the sets, imagenet-photos and cifair10.csv")
-    parser.add_argument("--sets", default=",".join(SETS))
+    parser.add_argument("--sets", default=",".join(SETS), help="for clean, also any folder of images")
     parser.add_argument("--half", type=int, choices=(0, 1), default=1)
     parser.add_argument("--data_dir", type=Path, help="where the sets are baked and their features kept")
     options = parser.parse_args()
@@ -109,7 +109,7 @@ def main() -> None:
     if options.task == "cifair":
         return cifair(opened(SETS["cifar10"][0]), options.data / "cifair10.csv")
     if options.task == "clean":
-        return clean({name: opened(SETS[name][0]) for name in options.sets.split(",")})
+        return clean({name: opened(SETS.get(name, [name])[0]) for name in options.sets.split(",")})
     columns = [f"{check}: {figure}" for check in CHECKS for figure in ("found", "false alarms")]
     print_table(["Set", "Method", *columns, "Missed"], [])
     for name in options.sets.split(","):

@@ -22,22 +22,23 @@ _WAVES = 7  # along each axis of a sketch
 # Photos have less of each finer wave. Weighted so, all count alike, and brightness not at all.
 _WEIGHTS = np.hypot(*np.indices((_WAVES, _WAVES), np.float32)).ravel()
 _MIRROR = np.tile((-1) ** np.arange(_WAVES), _WAVES).astype(np.float32)
-_BY_FEATURES, _BY_PIXELS, _ALIGNED = 10, 6, 3  # pairs for each picture
+_BY_FEATURES, _BY_PIXELS, _ALIGNED = 10, 6, 3  # pairs that are proposed for each picture, and that are aligned
 _MOST_COMPARISONS = 6e8  # of sketches, in proposing pairs by their pixels
 _LEAST_FIT = 0.7  # of two sketches
 _GRIDS = ((12, 3, 0.5), (24, 2, 0.3), (48, 1, 0))  # samples a side, steps, and the least score that goes on
-_NOISE = 4.0  # grey levels
-_SOFT = 0.85  # pixels
-_SHIFT = 2  # samples
+_NOISE = 4.0  # grey levels; fainter detail may come from compression
+_SOFT = 0.85  # pixels of blur, as in a copy that was enlarged
+_SHIFT = 2  # samples, at which a picture should no longer match itself
 _DOUBT = 0.005  # so that a perfect match of mere stripes scores nothing
 _THRESHOLDS = np.linspace(0.8, 0.95, 16)
-_NEAR_MISS, _MOST_NEAR_MISSES, _FEW = 0.1, 0.06, 20  # below the threshold; as a share of the pictures; as a count
+_NEAR_MISS = 0.1  # below a threshold
+_FEW_MISSES, _FEW_MISSES_SHARE = 20, 0.06
 _PICTURES_AT_ONCE, _SAMPLES_AT_ONCE = 16, 150_000
 
 
 class Copies(NamedTuple):
     group: np.ndarray  # [N]: 0, or a number from 1
-    score: np.ndarray  # [N]: of the best match, up to 1
+    score: np.ndarray  # [N]: of the best match, up to 1; a copy has 0.8 or more
 
 
 class _Matches(NamedTuple):
@@ -106,6 +107,7 @@ def _cosines(spans: np.ndarray, side: int) -> np.ndarray:
     start, end = spans[..., :1, None], spans[..., 1:, None]
     edges = ((np.arange(side + 1) / side - start) / (end - start)).clip(0, 1)
     waves = np.arange(_WAVES)[:, None]
+    # The integral of each cosine over the part of each pixel that lies in the span.
     return (np.diff(edges * np.sinc(waves * edges)) * np.where(waves, 2**0.5, 1)).astype(np.float32)
 
 
@@ -282,7 +284,7 @@ def _best(owners: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
 def _threshold(best: np.ndarray) -> float:
     """The lowest that few pictures just miss. Where many do, as in a catalogue or a film, some pass it by chance."""
     misses = np.diff(np.searchsorted(np.sort(best), [_THRESHOLDS - _NEAR_MISS, _THRESHOLDS]), axis=0)[0]
-    return float(min(_THRESHOLDS[misses <= max(_FEW, _MOST_NEAR_MISSES * len(best))], default=_THRESHOLDS[-1]))
+    return float(min(_THRESHOLDS[misses <= max(_FEW_MISSES, _FEW_MISSES_SHARE * len(best))], default=_THRESHOLDS[-1]))
 
 
 def _hubs(links: _Matches, count: int) -> np.ndarray:

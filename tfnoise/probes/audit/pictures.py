@@ -13,7 +13,7 @@ from tfnoise.checks.quality import find_poor_quality, measure_quality
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.selection import first_copies
 
-_PHOTO_SIDE, _THUMBNAIL_SIDE = 128, 64
+_PHOTO_SIDE, _THUMBNAIL_SIDE = 128, 64  # at which quality is measured, and copies are compared
 _PIXELS_AT_ONCE = 2**18
 _LEAST_CONTRAST = 3  # grey levels
 _STRANGER_THAN_BLUR = 2.5  # an outlier score that blur alone does not give
@@ -37,7 +37,8 @@ def check_pictures(
     count = len(examples)
     thumbnails, measures = _read(examples)
     quality = find_poor_quality(measures, examples.labels).kind
-    is_empty = quality != ""  # with so little in it, a spoilt picture is like any other
+    # A spoilt picture with next to nothing left in it would match any other.
+    is_empty = quality != ""
     is_empty[is_empty] = (quality[is_empty] == "blank") | (thumbnails[is_empty].std(axis=(1, 2)) < _LEAST_CONTRAST)
     copies = find_copies(
         thumbnails,
@@ -58,7 +59,6 @@ def _read(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     rule = examples.rule
     side = min(_THUMBNAIL_SIDE, rule.height, rule.width)
     size = max(1, _PIXELS_AT_ONCE // (_PHOTO_SIDE**2 if rule.is_photo else rule.height * rule.width))
-
     thumbnails = np.empty((len(examples), side, side), np.uint8)
 
     def read(start: int) -> np.ndarray:
