@@ -39,7 +39,8 @@ def measure_quality(pixels: np.ndarray) -> np.ndarray:
     greys, values = (np.sort(one.reshape(len(pixels), -1)) for one in (grey, value))
     speck, tail = greys.shape[1] // 1000, greys.shape[1] // 100
     spread = np.maximum(*(one[:, -1 - speck] - one[:, speck] for one in (greys, values)))
-    sharpness = np.minimum(_sharpness(grey), _sharpness(grey.transpose(0, 2, 1)))  # a shaken camera blurs one way
+    softer, sharper = np.sort([_sharpness(grey), _sharpness(grey.transpose(0, 2, 1))], axis=0)
+    sharpness = softer * np.sqrt(softer / sharper.clip(1e-6))  # a shaken camera blurs one way only
     return np.column_stack([spread, values[:, -1 - tail], 255 - greys[:, tail], sharpness])
 
 

@@ -16,7 +16,7 @@ from tfnoise.data.selection import first_copies
 _PHOTO_SIDE, _THUMBNAIL_SIDE = 128, 64  # at which quality is measured, and copies are compared
 _PIXELS_AT_ONCE = 2**18
 _LEAST_CONTRAST = 3  # grey levels
-_STRANGER_THAN_BLUR = 2.5  # an outlier score that blur alone does not give
+_STRANGER_THAN_SPOILT = 2  # an outlier score that poor quality alone seldom gives
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def check_pictures(
     is_outlier, strangeness = np.zeros(count, bool), np.zeros(count, np.float32)
     if features is not None and neighbours is not None:
         is_outlier, strangeness = find_outliers(features, neighbours, examples.labels)
-    is_outlier &= (quality == "") | ((quality == "blurred") & (strangeness > _STRANGER_THAN_BLUR))
+    is_outlier &= (quality == "") | (~is_empty & (strangeness > _STRANGER_THAN_SPOILT))
     return PictureFindings(is_outlier, strangeness, quality, copies.group, copies.score)
 
 
