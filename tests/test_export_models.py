@@ -124,6 +124,7 @@ def test_a_users_custom_and_stock_layers_become_stock_keras():
         layers.Conv2D(4, (1, 3), groups=2, use_bias=False),
         Gate(),
         layers.LayerNormalization(),
+        layers.Dense(4),
         layers.Reshape((-1, 4)),
         Attention(),
         layers.Lambda(lambda tokens: tf.tanh(tokens) ** 2),

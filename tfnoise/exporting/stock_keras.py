@@ -19,6 +19,7 @@ _SHAPE_INPUTS = {"Reshape": 1, "Conv2DBackpropInput": 0}  # Keras needs none of 
 
 def stock_model(frozen: tf.compat.v1.GraphDef) -> keras.Model:
     graph = imported(frozen)
+    _measure_shapes(graph)
     steps, values = _steps_and_constants(graph)
     images = values[f"{INPUT}:0"] = keras.Input(graph.get_tensor_by_name(f"{INPUT}:0").shape[1:], name=INPUT)
     for op in steps:
@@ -41,6 +42,17 @@ def stock_model(frozen: tf.compat.v1.GraphDef) -> keras.Model:
 
 def _inputs(op: tf.Operation) -> list[tf.Tensor]:
     return [one for place, one in enumerate(op.inputs) if place != _SHAPE_INPUTS.get(op.type)]
+
+
+def _measure_shapes(graph: tf.Graph) -> None:
+    """TensorFlow cannot infer a shape that is computed from another. Two runs show which side follows the batch."""
+    reshaped = [op.outputs[0] for op in graph.get_operations() if op.type in ("Reshape", "Squeeze")]
+    if vague := [one for one in reshaped if one.shape.rank is None or list(one.shape).count(None) > 1]:
+        images = graph.get_tensor_by_name(f"{INPUT}:0")
+        with tf.compat.v1.Session(graph=graph) as session:
+            runs = [session.run(vague, {images: np.zeros([count, *images.shape[1:]])}) for count in (1, 2)]
+        for tensor, one, other in zip(vague, *runs, strict=True):
+            tensor.set_shape(tf.TensorShape(one.shape).most_specific_compatible_shape(other.shape))
 
 
 def _steps_and_constants(graph: tf.Graph) -> tuple[list[tf.Operation], dict[str, Value]]:
