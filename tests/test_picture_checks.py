@@ -122,6 +122,27 @@ def test_one_object_on_other_backgrounds_and_plain_stripes_are_not_copies():
     assert not find_copies(greys(shots, 64)).group.any()
 
 
+def test_a_set_of_look_alikes_needs_closer_matches_but_a_set_of_worn_copies_does_not():
+    random, shapes = np.random.default_rng(0), [Image.new("L", (64, 64)) for _ in range(120)]
+    for shape in shapes:
+        circle = (*random.uniform(22, 42, 2), random.uniform(10, 20))
+        ImageDraw.Draw(shape).regular_polygon(circle, int(random.integers(3, 5)), random.uniform(0, 360), "white")
+    found = find_copies(greys(shapes))
+    assert (found.score > 0.8).mean() > 0.4 > 0.1 > (found.group > 0).mean()
+
+    worn = greys(SCENES) + random.normal(0, np.linspace(9, 14, 30)[:, None, None], (30, 32, 32))
+    found = find_copies(np.concatenate([greys(SCENES), worn]))
+    assert np.median(found.score) < 0.93
+    assert sorted(members(found.group)) == [[row, 30 + row] for row in range(30)]
+
+
+def test_under_a_fixed_camera_only_a_true_copy_is_one():
+    shots = [SCENES[0].copy() for _ in range(25)]
+    for number, shot in enumerate(shots):
+        shot.paste(SCENES[number + 1].resize((20, 20)), (20 + number % 5 * 17, 20 + number // 5 * 17))
+    assert members(find_copies(greys([*shots, ImageOps.mirror(shots[3])], 64)).group) == [[3, 25]]
+
+
 def test_one_picture_or_only_flat_ones_have_no_copies():
     assert find_copies(greys(SCENES[:1])).group.tolist() == [0]
     found = find_copies(np.full((5, 8, 8), 200, np.uint8))

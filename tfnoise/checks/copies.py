@@ -9,7 +9,8 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from tfnoise.checks.neighbours import Neighbours, _on_every_core, nearest, top_matches, unit_length
 
@@ -22,9 +23,9 @@ _WAVES = 7  # along each axis of a sketch
 # Photos have less of each finer wave. Weighted so, all count alike, and brightness not at all.
 _WEIGHTS = np.hypot(*np.indices((_WAVES, _WAVES), np.float32)).ravel()
 _MIRROR = np.tile((-1) ** np.arange(_WAVES), _WAVES).astype(np.float32)
-_BY_FEATURES, _BY_PIXELS, _ALIGNED = 10, 6, 3  # pairs that are proposed for each picture, and that are aligned
+_BY_FEATURES, _BY_PIXELS, _ALIGNED = 10, 6, 5  # pairs that are proposed for each picture, and that are aligned
 _MOST_COMPARISONS = 6e8  # of sketches, in proposing pairs by their pixels
-_LEAST_FIT = 0.7  # of two sketches
+_LEAST_FIT, _CLOSE_FIT = 0.7, 0.1  # of two sketches
 _GRIDS = ((12, 3, 0.5), (24, 2, 0.3), (48, 1, 0))  # samples a side, steps, and the least score that goes on
 _NOISE = 4.0  # grey levels; fainter detail may come from compression
 _SOFT = 0.85  # pixels of blur, as in a copy that was enlarged
@@ -32,7 +33,9 @@ _SHIFT = 2  # samples, at which a picture should no longer match itself
 _DOUBT = 0.005  # so that a perfect match of mere stripes scores nothing
 _THRESHOLDS = np.linspace(0.8, 0.95, 16)
 _NEAR_MISS = 0.1  # below a threshold
-_FEW_MISSES, _FEW_MISSES_SHARE = 20, 0.06
+_FEW_MISSES, _FEW_MISSES_SHARE = 20, 0.03
+_CROWD_SHARE, _CROWD = 0.25, (12, 100)  # of the pictures, within these bounds
+_NEARLY_PERFECT = 0.985
 _PICTURES_AT_ONCE, _SAMPLES_AT_ONCE = 16, 150_000
 
 
@@ -76,12 +79,12 @@ def find_copies(
         places = np.full(len(rows), -1)
         places[distinct] = np.arange(len(distinct))
         matches = _match(thumbnails[distinct], None if neighbours is None else places[known][neighbours.rows[distinct]])
-        ends = np.stack([matches.whole, matches.part])
-        threshold = _threshold(_best(ends, matches.score, len(distinct)))
+        threshold = _threshold(matches, len(distinct))
         # Of two sure copies, the one that is cropped less is the nearer.
         nearness = np.minimum(matches.score, threshold + (matches.score - threshold).clip(0) * _overlap(matches) ** 2)
-        score[distinct] = _best(ends, nearness, len(distinct))
-        groups[distinct] = distinct[_hubs(matches.only(matches.score >= threshold), len(distinct))]
+        score[distinct] = _best(np.stack([matches.whole, matches.part]), nearness, len(distinct))
+        links = _outside_crowds(matches.only(matches.score >= threshold), len(distinct))
+        groups[distinct] = distinct[_hubs(links, len(distinct))]
     score = np.where(np.bincount(known)[known] > 1, 1, score[known])
     return Copies(_numbered(groups[known], score, np.zeros((0, len(rows))) if sides is None else sides), score)
 
@@ -94,7 +97,7 @@ def _match(thumbnails: np.ndarray, neighbours: np.ndarray | None) -> _Matches:
     if neighbours is None or 2 * len(sketches) ** 2 <= _MOST_COMPARISONS:
         proposed.append(_both_ways(*_alike_in_pixels(thumbnails, sketches), _BY_PIXELS))
     matches = _search(thumbnails, sketches, np.hstack(proposed))
-    matches = _shortlist(matches.only((matches.whole != matches.part) & (matches.score >= _LEAST_FIT)))
+    matches = _shortlist(matches.only(matches.whole != matches.part))
     for samples, steps, least in _GRIDS:
         if samples <= max(thumbnails.shape[1], 24) and len(matches.score):
             matches = _align(thumbnails, matches, samples, steps)
@@ -151,7 +154,7 @@ def _both_ways(rows: np.ndarray, merit: np.ndarray, most: int) -> np.ndarray:
 
 
 def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) -> _Matches:
-    """For each picture and each of those proposed for it, the box and the mirroring that fit best."""
+    """For each picture and each of those proposed for it, mirrored and not, the box that fits best."""
     side, spans, each = thumbnails.shape[1], len(_SPANS), proposed.shape[1]
     cosines = _cosines(_SPANS, side)
     down, across = cosines.reshape(-1, side), cosines.transpose(2, 1, 0).reshape(side, -1)
@@ -163,21 +166,22 @@ def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) 
         wanted = np.stack([wanted, wanted * _MIRROR], axis=2).reshape(len(pixels), 1, 2 * each, -1)
         fits = wanted @ waves
         fits /= np.sqrt(_WEIGHTS**2 @ np.square(waves, out=waves) + 1e-3)[:, :, None]
-        fits = fits.reshape(len(pixels), spans, each, -1).transpose(0, 2, 1, 3).reshape(len(pixels) * each, -1)
+        fits = fits.transpose(0, 2, 1, 3).reshape(-1, spans**2)
         best = fits.argmax(axis=1)
         return best, fits[np.arange(len(fits)), best]
 
     found = _on_every_core(search, range(0, len(thumbnails), _PICTURES_AT_ONCE))
     best, score = map(np.concatenate, zip(*found, strict=True))
-    rows, is_mirrored, columns = np.unravel_index(best, (spans, 2, spans))
-    box = np.stack([_SPANS[rows], _SPANS[columns]], axis=1)
-    return _Matches(np.arange(len(thumbnails)).repeat(each), proposed.ravel(), is_mirrored == 1, box, score)
+    # A nearly symmetric picture fits both ways, and only its detail tells which is right.
+    kept = np.flatnonzero(score >= np.maximum(score.reshape(-1, 2).max(axis=1).repeat(2) - _CLOSE_FIT, _LEAST_FIT))
+    box = _SPANS[np.column_stack(np.divmod(best[kept], spans))]
+    return _Matches(kept // (2 * each), proposed.ravel()[kept // 2], kept % 2 == 1, box, score[kept])
 
 
 def _shortlist(matches: _Matches) -> _Matches:
     """The best few for each picture. A pair may stay both ways round, as sketches cannot tell which is the crop."""
     matches = matches.only(np.argsort(-matches.score, kind="stable"))
-    matches = matches.only(_firsts(matches.whole, matches.part))
+    matches = matches.only(_firsts(matches.whole, 2 * matches.part + matches.is_mirrored))
     return matches.only(np.minimum(_ranks(matches.whole), _ranks(matches.part)) < _ALIGNED)
 
 
@@ -281,10 +285,29 @@ def _best(owners: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
     return best
 
 
-def _threshold(best: np.ndarray) -> float:
-    """The lowest that few pictures just miss. Where many do, as in a catalogue or a film, some pass it by chance."""
-    misses = np.diff(np.searchsorted(np.sort(best), [_THRESHOLDS - _NEAR_MISS, _THRESHOLDS]), axis=0)[0]
-    return float(min(_THRESHOLDS[misses <= max(_FEW_MISSES, _FEW_MISSES_SHARE * len(best))], default=_THRESHOLDS[-1]))
+def _threshold(matches: _Matches, count: int) -> float:
+    """Where many pictures just miss a threshold, as in a catalogue or a film, some pass it by chance; so it rises.
+
+    Only each picture's second match counts, as its first may be a true but worn copy.
+    """
+    matches = matches.only(np.argsort(-matches.score, kind="stable"))
+    ends = np.sort(np.column_stack([matches.whole, matches.part]))
+    pairs = _firsts(*ends.T)
+    seconds = np.sort(matches.score[pairs].repeat(2)[_ranks(ends[pairs].ravel()) == 1])
+    misses = np.searchsorted(seconds, _THRESHOLDS) - np.searchsorted(seconds, _THRESHOLDS - _NEAR_MISS)
+    return float(min(_THRESHOLDS[misses <= max(_FEW_MISSES, _FEW_MISSES_SHARE * count)], default=_THRESHOLDS[-1]))
+
+
+def _outside_crowds(links: _Matches, count: int) -> _Matches:
+    """Where a crowd of pictures is all linked, as under a fixed camera, only a nearly perfect match is a copy."""
+    parts = connected_components(_graph(links, count), directed=False)[1]
+    is_crowd = np.bincount(parts) > np.clip(_CROWD_SHARE * count, *_CROWD)
+    return links.only(~is_crowd[parts[links.whole]] | (links.score >= _NEARLY_PERFECT))
+
+
+def _graph(links: _Matches, count: int) -> csr_array:
+    graph = csr_array((links.score, (links.whole, links.part)), shape=(count, count))
+    return graph + graph.T
 
 
 def _hubs(links: _Matches, count: int) -> np.ndarray:
@@ -292,8 +315,7 @@ def _hubs(links: _Matches, count: int) -> np.ndarray:
 
     The frames of a film each match the next, and would otherwise all be one group.
     """
-    graph = coo_array((links.score, (links.whole, links.part)), shape=(count, count))
-    graph = (graph + graph.T).tocsr()
+    graph = _graph(links, count)
     linked, hubs = np.split(graph.indices, graph.indptr[1:-1]), np.full(count, -1)
     for hub in np.argsort(-graph.sum(axis=1), kind="stable")[: np.count_nonzero(np.diff(graph.indptr))]:
         if hubs[hub] >= 0:
