@@ -99,6 +99,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds the sets, imagenet-photos and cifair10.csv")
     parser.add_argument("--sets", default=",".join(SETS), help="for clean, also any folder of images")
     parser.add_argument("--half", type=int, choices=(0, 1), default=1)
+    parser.add_argument("--seed", type=int, default=1, help="of the changes that are planted")
     parser.add_argument("--data_dir", type=Path, help="where the sets are baked and their features kept")
     options = parser.parse_args()
     print(hardware(), "\n")
@@ -114,15 +115,15 @@ def main() -> None:
     print_table(["Set", "Method", *columns, "Missed"], [])
     for name in options.sets.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch) / f"planted-{name}-{options.half}"
+            folder = Path(scratch) / f"planted-{name}-{options.half}-{options.seed}"
             dataset, alike = map(opened, SETS[name])
-            plant(folder, dataset, alike, opened("imagenet-photos"), options.half)
+            plant(folder, dataset, alike, opened("imagenet-photos"), options.half, options.seed)
             compare(name, opened(folder), folder)
 
 
-def plant(folder: Path, dataset: Dataset, alike: Dataset, strays: Dataset, half: int) -> None:
+def plant(folder: Path, dataset: Dataset, alike: Dataset, strays: Dataset, half: int, seed: int) -> None:
     """Writes class folders, in which each file's name says what was done to it."""
-    random = np.random.default_rng(half)
+    random = np.random.default_rng(seed)
 
     def pictures(source: Dataset, most: int) -> list[tuple[Image.Image, int]]:
         chosen = source.examples[half::2]
