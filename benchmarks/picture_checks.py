@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds the sets, imagenet-photos and cifair10.csv")
     parser.add_argument("--sets", default=",".join(SETS), help="for clean, also any folder of images")
     parser.add_argument("--half", type=int, choices=(0, 1), default=1)
-    parser.add_argument("--seed", type=int, default=1, help="of the changes that are planted")
+    parser.add_argument("--seed", type=int, default=1, help="of which pictures are changed, and how")
     parser.add_argument("--data_dir", type=Path, help="where the sets are baked and their features kept")
     options = parser.parse_args()
     print(hardware(), "\n")
@@ -138,7 +138,8 @@ def plant(folder: Path, dataset: Dataset, alike: Dataset, strays: Dataset, half:
         image.save(path, quality=95)
 
     changes = [(kind, change) for kind, change in (COPIES | SPOILT).items() for _ in range(_EACH)]
-    for number, (image, label) in enumerate(pictures(dataset, _MOST_CLEAN + len(changes))):
+    chosen = pictures(dataset, _MOST_CLEAN + len(changes))
+    for number, (image, label) in zip(random.permutation(len(chosen)), chosen, strict=True):
         kind, change = changes[number] if number < len(changes) else ("clean", lambda image, _: image)
         save(kind, number, change(image, random), label)
         if kind in COPIES:
