@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tfnoise import api
 from tfnoise.api import AuditSettings, LabelSettings, UserError
-from tfnoise.checks.confidence import consensus_of, softmax
+from tfnoise.checks.confidence import softmax
 from tfnoise.checks.estimation import estimate_noise
 from tfnoise.checks.ridge import fit_ridge
 from tfnoise.labels.noise import cluster_matrix, corrupt

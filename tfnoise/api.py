@@ -26,6 +26,7 @@ from tfnoise.settings.studies import ReportSettings, StudySettings
 from tfnoise.settings.training import TrainSettings, TransferSettings
 
 if TYPE_CHECKING:
+    from tfnoise.checks.issues import Issues
     from tfnoise.data.dataset import Dataset
     from tfnoise.models.model import Model
 from tfnoise.training.methods.method import Batch, Method
@@ -58,6 +59,7 @@ __all__ = [
     "bake_subset",
     "cca",
     "export",
+    "find_issues",
     "load_model",
     "make_hierarchy",
     "make_labels",
@@ -133,6 +135,13 @@ def cca(settings: SimilaritySettings | Any = None, **keywords: Any) -> Result:
 def audit(settings: AuditSettings | Any = None, **keywords: Any) -> Result:
     """Finds wrong labels."""
     return _call("probes.audit.auditing:audit", AuditSettings, "source", settings, keywords)
+
+
+def find_issues(labels: Any, *, probabilities: Any = None, features: Any = None) -> "Issues":
+    """Finds wrong labels from [N, K] out-of-sample probabilities, or from [N, D] features. It loads no TensorFlow."""
+    from tfnoise.checks import issues
+
+    return issues.find_issues(labels, probabilities=probabilities, features=features)
 
 
 def review(settings: ReviewSettings | Any = None, **keywords: Any) -> Result:

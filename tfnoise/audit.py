@@ -1,37 +1,59 @@
-"""Find wrong labels, and tell honest confusion from guessing."""
+"""Find wrong labels, near copies, and pictures that are off topic or spoilt."""
 
 from tfnoise import api
 from tfnoise.cli.command import Command, Result, share
-from tfnoise.runtime.errors import listed
+from tfnoise.runtime.errors import listed, quoted
 from tfnoise.settings.probes import AuditSettings
 
-_ANNOTATORS_SHOWN = 5
+_ANNOTATORS_SHOWN, _PAIRS_SHOWN = 5, 5
 
 
 def describe(result: Result) -> str:
-    lines = [f"About {result['estimated_noise_rate']:.1%} of the training labels are wrong."]
+    low, high = result["noise_rate_interval"]
+    lines = [
+        f"About {result['estimated_noise_rate']:.1%} of the training labels are wrong "
+        f"(95% interval {low:.1%} to {high:.1%})."
+    ]
     if result["test_noise_rate"] is not None:
         lines.append(f"So are about {result['test_noise_rate']:.1%} of the test labels.")
     if result["careless_share"] is not None:
         lines.append(
             f"{result['careless_share']:.0%} of the mistakes look like guesses; the rest stay among similar classes."
         )
-    lines += [
-        f"  {row['annotator']} guesses {share(row, 'careless_rate')}"
-        for row in result["annotators"][:_ANNOTATORS_SHOWN]
-    ]
+    lines += map(_annotator, result["annotators"][:_ANNOTATORS_SHOWN])
     if result["unjudged_classes"]:
         lines.append(
             f"Cannot judge these classes, which have too few images: {listed(result['unjudged_classes'], 20)}."
         )
+    if pairs := [" and ".join(pair["classes"]) for pair in result["confused_pairs"][:_PAIRS_SHOWN]]:
+        lines.append(f"The judge can hardly tell these classes apart: {'; '.join(pairs)}.")
+    if result["copy_groups"]:
+        lines.append(
+            f"Groups of near copies: {result['copy_groups']:,}, of which {result['copy_groups_across_splits']:,} are "
+            f"in both splits and {result['copy_groups_across_labels']:,} have several labels."
+        )
+    if result["outliers"]:
+        lines.append(f"Pictures that seem to belong to no class: {result['outliers']:,}.")
+    if result["poor_quality"]:
+        lines.append(f"Pictures that are blank, too dark, too bright or blurred: {result['poor_quality']:,}.")
+    if "consensus" in result:
+        lines.append(
+            f"To train on the votes' consensus: tfnoise labels {result['dataset_flags']} "
+            f"--import_csv={quoted(result['consensus'])}"
+        )
     return "\n".join(
         [
             *lines,
-            f"{result['flagged']:,} of {result['images']:,} images are flagged. Review them in {result['report']}",
-            f"or fill in the decision column of {result['issues']}",
-            f"Then: tfnoise labels {result['dataset_flags']} --import_csv=FILE",
+            f"{result['flagged']:,} of {result['images']:,} labels are flagged. {result['issues']} lists them all.",
+            f"Review them with: tfnoise review {result['review_flags']}",
+            f"or send {result['report']} to someone without Python.",
         ]
     )
+
+
+def _annotator(row: Result) -> str:
+    guesses = "" if row["careless_rate"] is None else f", and guesses {share(row, 'careless_rate')}"
+    return f"  {row['annotator']} is wrong on {share(row, 'noise_rate')}{guesses}"
 
 
 COMMAND = Command("audit", __doc__, AuditSettings, api.audit, describe, resumes=True)

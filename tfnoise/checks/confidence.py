@@ -1,15 +1,12 @@
 """From scores to chances, and how well those match the labels."""
 
-import itertools
-from typing import NamedTuple
-
 import numpy as np
 
 _BINS = 15
 
 
-def softmax(scores: np.ndarray) -> np.ndarray:
-    powers = np.exp(scores.astype(np.float64) - scores.max(axis=1, keepdims=True))
+def softmax(scores: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    powers = np.exp(scores.astype(dtype, copy=False) - scores.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
 
 
@@ -26,18 +23,6 @@ def fit_scale(scores: np.ndarray, labels: np.ndarray, distinct_images: int) -> f
         middle = (low * high) ** 0.5
         low, high = (middle, high) if (softmax(scores * middle) * scores).sum(axis=1).mean() < wanted else (low, middle)
     return middle
-
-
-class Consensus(NamedTuple):
-    scale: float  # `fit_scale`, with each network's verdicts standing in for the labels of the others
-    agreement: float  # how often two of them give the same verdict
-
-
-def consensus_of(opinions: list[np.ndarray]) -> Consensus:
-    """From several networks' scores for images that none of them trained on. It needs no labels."""
-    pairs = [(one, other.argmax(axis=1)) for one, other in itertools.permutations(opinions, 2)]
-    scores, verdicts = map(np.concatenate, zip(*pairs, strict=True))
-    return Consensus(fit_scale(scores, verdicts, len(opinions[0])), float(np.mean(scores.argmax(axis=1) == verdicts)))
 
 
 def calibration_error(confidences: np.ndarray, correct: np.ndarray) -> float:

@@ -20,8 +20,9 @@ from tfnoise.data.label_sets import DROPPED, LabelSet
 from tfnoise.data.people.reviewed import OPEN, REVIEWED, Review, decided_in
 from tfnoise.data.people.saved import add_saved
 from tfnoise.data.versions import find_version
-from tfnoise.probes.audit.auditing import MATRIX, audit
-from tfnoise.probes.audit.findings import Findings, read_findings
+from tfnoise.probes.audit.auditing import current_findings
+from tfnoise.probes.audit.findings import Findings
+from tfnoise.probes.audit.folders import MATRIX
 from tfnoise.probes.audit.review import MOST_SERVED, Shown, suspects_of, typical_of
 from tfnoise.review.ranking import Ranker
 from tfnoise.review.routes import HOST, application
@@ -78,12 +79,6 @@ def review(settings: ReviewSettings) -> dict[str, Any]:
         threading.Thread(target=webbrowser.open, args=[server.address], daemon=True).start()
     server.run()
     return _summary(dataset)
-
-
-def current_findings(settings: AuditSettings) -> Findings:
-    findings = read_findings(Path(audit(settings)["report"]).parent)
-    assert findings
-    return findings
 
 
 def _require_free(port: int) -> None:

@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.base import IMAGENET_WEIGHTS, POSITIVE, Role, at_least, comma_list, plugin_setting, setting
+from tfnoise.settings.base import (
+    DINOV2_WEIGHTS,
+    IMAGENET_WEIGHTS,
+    POSITIVE,
+    SIDE,
+    Role,
+    at_least,
+    comma_list,
+    plugin_setting,
+    setting,
+)
 from tfnoise.settings.choices import ATTACKS, LOSSES, METRICS, NORMS
 from tfnoise.settings.data import DataSettings, NoiseSettings
 
@@ -129,10 +139,12 @@ class AuditSettings(NoiseSettings):
     plugin: tuple[str, ...] = plugin_setting()
     model_dir: str | None = setting(
         None,
-        "A run, ImageNet weights, a .keras file or FILE.py:NAME whose features judge the labels; or none, to train "
-        "on the images themselves. "
-        "Default: ImageNet weights for up to 10,000 images, and none for more.",
+        "A run, pretrained weights, a .keras file or FILE.py:NAME whose features judge the labels; or none, to train "
+        f"on the images themselves. Default: {DINOV2_WEIGHTS}, with trained networks too where it is weak.",
         role=Role.MODEL,
+    )
+    network_size: int | None = setting(
+        None, "Side at which the judge sees the images. Default: 224, or less for a large dataset.", limit=SIDE
     )
     flip: bool | None = setting(None, "Let a judge that is trained here mirror images. Default: as for train.")
     out_dir: str | None = setting(

@@ -1,178 +1,185 @@
-"""From a dataset to a ranked list of suspect labels: the work of `tfnoise.audit`."""
+"""From a dataset to a ranked list of suspects: the work of `tfnoise.audit`."""
 
 import itertools
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tfnoise.checks.estimation import Estimate, estimate_noise
-from tfnoise.data.dataset import Examples
+from tfnoise import __version__
+from tfnoise.checks.confusion import confused_pairs
+from tfnoise.checks.estimation import FLAGGED_ABOVE, Estimate, doubts, require_size, rivals, transition_matrix
+from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.past import note_audit
 from tfnoise.data.people.reading import label_words
 from tfnoise.data.selection import Selection, select
-from tfnoise.probes.audit.findings import RESULT, Findings, write_findings
-from tfnoise.probes.audit.judges import opinions
+from tfnoise.probes.audit.annotators import CONSENSUS, Crowd, weigh_annotators, write_consensus
+from tfnoise.probes.audit.findings import Findings, read_findings, write_findings
+from tfnoise.probes.audit.folders import ISSUES, MATRIX, REPORT, RESULT, first_free, free_folder, usual_folders
 from tfnoise.probes.audit.review import write_review
-from tfnoise.reporting.intervals import wilson
-from tfnoise.runtime.errors import UserError
+from tfnoise.probes.audit.verdict import Verdict
+from tfnoise.runtime.errors import quoted
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import absolute
+from tfnoise.settings.base import Role, as_flags
 from tfnoise.settings.data import CodebookSettings
+from tfnoise.settings.identity import changed
+from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.probes import AuditSettings
-from tfnoise.storage.files import checksum, locked, read_json, slug, to_json
+from tfnoise.storage.files import fingerprint, locked, to_json
 from tfnoise.storage.journal import Journal
-from tfnoise.storage.outputs import adopt, is_free, output, refuse_inputs, require_free
+from tfnoise.storage.outputs import output
 from tfnoise.storage.tables import write_table
 
-ISSUES, REPORT, MATRIX = "issues.csv", "report.html", "estimated_matrix.csv"
-MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
-_LEAST_AGREEMENT = 1 / 3
+_LEAST_AGREEMENT, _WIDEST_INTERVAL = 1 / 3, 0.2
+_COLUMNS = ("id", "given", "suggested", "score", "flagged", "decision", "outlier", "poor_quality", "copy_group")
 
 
 def audit(settings: AuditSettings) -> dict[str, Any]:
-    """Judges every label, writes `issues.csv` and `report.html`, and returns the estimates."""
+    """Judges every label and picture, writes `issues.csv` and `report.html`, and returns the estimates."""
+    return _audit(settings, select(settings.recast(CodebookSettings))).result
+
+
+def current_findings(settings: AuditSettings) -> Findings:
+    """The stored ones, if they are of these images and labels and by this judge. Otherwise it audits."""
     selection = select(settings.recast(CodebookSettings))
-    dataset, train, test = selection.dataset, selection.train, selection.test
-    classes, examples = dataset.classes, train + test
-    if len(examples) * len(classes) > MOST_SCORES or len(classes) > MOST_CLASSES:
-        raise UserError(
-            f"The audit is limited to {MOST_CLASSES:,} classes and {MOST_SCORES:,} images × classes; this dataset has "
-            f"{len(examples):,} images in {len(classes):,} classes. Audit some of the classes at a time."
-        )
-    folder = _free_folder(settings, selection)
+    for folder in itertools.takewhile(Path.exists, usual_folders(settings, selection)):
+        if (findings := read_findings(folder)) and findings.result["fingerprint"] == _fingerprint(settings, selection):
+            return findings
+    return _audit(settings, selection)
+
+
+def _fingerprint(settings: AuditSettings, selection: Selection) -> str:
+    model = PlugIn.of(settings.model_dir)
+    judge = model.digest if model else settings.model_dir, settings.network_size, settings.flip, settings.seed
+    return fingerprint(__version__, selection.fingerprint, selection.label_set and selection.label_set.about, judge)
+
+
+def _audit(settings: AuditSettings, selection: Selection) -> Findings:
+    from tfnoise.probes.audit.judges import judge  # loads TensorFlow, which a stored audit does without
+
+    dataset, examples, training = selection.dataset, selection.train + selection.test, len(selection.train)
+    require_size(len(examples), len(dataset.classes))
+    folder = free_folder(settings, selection)
     with locked(folder / RESULT):
         journal = Journal(folder, vars(settings), selection.fingerprint)
-        scores, judge, consensus = opinions(selection, settings, journal)
-        if not _is_free(folder):  # edited while the judge was at work
-            folder = _first_free(folder)
-            say(f"{ISSUES} was edited meanwhile, so the results go to {folder}")
-        if (agreement := np.mean(scores.argmax(axis=1) == examples.labels)) < _LEAST_AGREEMENT:
-            say(
-                f"Warning: the judge agrees with only {agreement:.0%} of the labels, so its own mistakes may pass for "
-                "noise. Trust the ranking more than the rates, or give better weights as --model_dir."
-            )
-        estimate = estimate_noise(scores, examples.labels, len(train), consensus)
-        order = np.argsort(-estimate.doubt, kind="stable")
-        result = {
-            "dataset": dataset.name,
-            "version": dataset.version,
-            "dataset_flags": dataset.flags,
-            "data_dir": str(dataset.folder.parent),
-            "labels": selection.label_set.name if selection.label_set else None,
-            "judge": judge,
-            "agreement": float(agreement),
-            "warnings": [],
-            "selection": selection.fingerprint,
-            "images": len(examples),
-            "flagged": int(estimate.is_flagged.sum()),
-            "estimated_noise_rate": estimate.rate,
-            "noise_rate_interval": [estimate.rate, estimate.rate],
-            "outliers": 0,
-            "poor_quality": 0,
-            "copy_groups": 0,
-            "confused_pairs": [],
-            "test_noise_rate": float(estimate.is_flagged[len(train) :].mean()) if len(test) else None,
-            "careless_rate": estimate.careless_rate,
-            "careless_share": estimate.careless_share,
-            "annotators": _annotators(selection, examples, estimate),
-            "unjudged_classes": [classes[index] for index in estimate.unjudged],
-            "issues": str(folder / ISSUES),
-            "report": str(folder / REPORT),
-        }
-        dropped = sorted({*dataset.train.ids, *dataset.test.ids} - set(examples.ids))
-        _write_issues(folder / ISSUES, classes, examples, estimate, order, dropped)
-        note_audit(dataset, examples.ids, estimate.doubt.round(8))
-        write_table(
-            folder / MATRIX,
-            ["true", *classes],
-            ([name, *row] for name, row in zip(classes, estimate.matrix.round(6).tolist(), strict=True)),
-        )
-        others = np.where(np.eye(len(classes), dtype=bool)[examples.labels], -np.inf, scores)
-        count = len(examples)
+        verdict = judge(selection, settings, journal)
+        crowd = weigh_annotators(selection, verdict.estimate.probabilities, verdict.estimate.beliefs)
+        if (free := first_free(folder)) != folder:
+            say(f"{ISSUES} was edited meanwhile, so the results go to {(folder := free)}")
+        score = doubts(crowd.beliefs, examples.labels)
+        files = {"issues": ISSUES, "report": REPORT} | ({} if crowd.votes is None else {"consensus": CONSENSUS})
+        result = _summary(selection, verdict, crowd, score) | {name: str(folder / file) for name, file in files.items()}
+        result["review_flags"] = _review_flags(settings, dataset)
+        for warning in result["warnings"]:
+            say(f"Warning: {warning}")
         findings = Findings(
-            result,
-            examples.row,
-            examples.labels,
-            estimate.doubt,
-            estimate.is_flagged,
-            others.argmax(axis=1),
-            1 - estimate.doubt,
-            np.zeros(count, bool),
-            np.full(count, ""),
-            np.zeros(count, int),
+            result=result | {"fingerprint": _fingerprint(settings, selection)},
+            row=examples.row,
+            labels=examples.labels,
+            score=score,
+            flagged=score > FLAGGED_ABOVE,
+            suggested=rivals(crowd.beliefs, examples.labels),
+            typicality=verdict.estimate.probabilities[np.arange(len(examples)), examples.labels],
+            outlier=verdict.pictures.outlier,
+            poor_quality=verdict.pictures.poor_quality,
+            copy_group=verdict.pictures.copy_group,
+            neighbours=verdict.neighbours,
         )
-        write_findings(folder, findings)
+        matrix = transition_matrix(crowd.beliefs[:training], examples.labels[:training])
+        _write_issues(folder / ISSUES, dataset, findings)
+        note_audit(dataset, examples.ids, score.round(8))
+        rows = ([name, *row] for name, row in zip(dataset.classes, matrix.round(6).tolist(), strict=True))
+        write_table(folder / MATRIX, ["true", *dataset.classes], rows)
+        if crowd.votes is not None:
+            write_consensus(folder / CONSENSUS, selection, crowd)
         with output(folder / RESULT) as stage:
-            stage.write_text(to_json(result), encoding="utf-8")
-        write_review(folder / REPORT, findings, dataset, estimate.matrix)
+            stage.write_text(to_json(findings.result), encoding="utf-8")
+        write_review(folder / REPORT, findings, dataset, matrix)
+        write_findings(folder, findings)
         journal.finish()
-    return result
+    return findings
 
 
-def _free_folder(settings: AuditSettings, selection: Selection) -> Path:
-    if not settings.out_dir:
-        name = "-".join(one.name for one in (selection.dataset, selection.label_set) if one)
-        return _first_free(absolute("audits") / slug(name))
-    outputs = _outputs(folder := absolute(settings.out_dir))
-    refuse_inputs(outputs, (settings.matrix, settings.hierarchy, selection.dataset.source))
-    require_free(outputs)
-    return folder
+def _review_flags(settings: AuditSettings, dataset: Dataset) -> str:
+    """Those with which `tfnoise review` finds this audit."""
+    others = changed(settings, without=[Role.DATA, Role.SHAPE])
+    others = {name: value for name, value in others.items() if name != "data_dir"}
+    return " ".join([dataset.flags, *map(quoted, as_flags(others))])
 
 
-def _outputs(folder: Path) -> list[Path]:
-    """An `issues.csv` that has been edited holds someone's decisions, and is never written over."""
-    with suppress(OSError, UserError, KeyError):
-        if read_json(folder / RESULT)["issues_crc32"] == checksum(folder / ISSUES):
-            adopt(folder, (REPORT, RESULT, MATRIX, ISSUES))
-    return [folder / name for name in (ISSUES, REPORT, RESULT, MATRIX)]
+def _summary(selection: Selection, verdict: Verdict, crowd: Crowd, score: np.ndarray) -> dict[str, Any]:
+    dataset, examples, training = selection.dataset, selection.train + selection.test, len(selection.train)
+    estimate, pictures, classes = verdict.estimate, verdict.pictures, dataset.classes
+    agreement = float(np.mean(estimate.probabilities.argmax(axis=1) == examples.labels))
+    rate = float(score[:training].mean())  # with several votes it is not the judge's alone
+    interval = [min(estimate.interval[0], rate), max(estimate.interval[1], rate)]
+    groups = pictures.copy_group
+
+    def groups_across(sides: np.ndarray) -> int:
+        members = np.unique(np.column_stack([groups, sides])[groups > 0], axis=0)[:, 0]
+        return int(np.sum(np.bincount(members) > 1))
+
+    return {
+        "dataset": dataset.name,
+        "version": dataset.version,
+        "dataset_flags": dataset.flags,
+        "data_dir": str(dataset.folder.parent),
+        "labels": selection.label_set.name if selection.label_set else None,
+        "judge": verdict.judge,
+        "judge_accuracy": estimate.accuracy,
+        "agreement": agreement,
+        "warnings": _warnings(estimate, agreement, interval),
+        "images": len(examples),
+        "flagged": int(np.sum(score > FLAGGED_ABOVE)),
+        "estimated_noise_rate": rate,
+        "noise_rate_interval": interval,
+        "test_noise_rate": float(score[training:].mean()) if len(selection.test) else None,
+        "careless_rate": None if crowd.careless_rate is None else min(rate, crowd.careless_rate),
+        "careless_share": crowd.careless_share,
+        "annotators": crowd.annotators,
+        "unjudged_classes": [classes[index] for index in estimate.unjudged],
+        "confused_pairs": [
+            {"classes": [classes[pair.one], classes[pair.other]], "overlap": pair.overlap}
+            for pair in confused_pairs(estimate.probabilities[:training], crowd.beliefs[:training])
+        ],
+        "outliers": int(pictures.outlier.sum()),
+        "poor_quality": int(np.sum(pictures.poor_quality != "")),
+        "copy_groups": len(np.unique(groups[groups > 0])),
+        "copy_groups_across_splits": groups_across(np.arange(len(examples)) < training),
+        "copy_groups_across_labels": groups_across(examples.labels),
+    }
 
 
-def _is_free(folder: Path) -> bool:
-    return all(map(is_free, _outputs(folder)))
-
-
-def _first_free(folder: Path) -> Path:
-    numbered = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
-    return next(filter(_is_free, itertools.chain([folder], numbered)))
-
-
-def _write_issues(
-    path: Path, classes: list[str], examples: Examples, estimate: Estimate, order: np.ndarray, dropped: list[str]
-) -> None:
-    """Images that were dropped before are listed as such, so that they stay dropped when this file is imported."""
-    names = np.array(classes, object)
-    columns = (
-        examples.ids,
-        names[examples.labels],
-        names[estimate.suggested],
-        estimate.doubt.round(8),
-        estimate.is_flagged * 1,
-    )
-    rows = zip(*(column[order].tolist() for column in columns), itertools.repeat(""))
-    earlier = ((image, label_words(classes)[DROPPED], "", 0.0, 0, "") for image in dropped)
-    write_table(path, ("id", "given", "suggested", "score", "flagged", "decision"), itertools.chain(rows, earlier))
-
-
-def _annotators(selection: Selection, examples: Examples, estimate: Estimate) -> list[dict[str, Any]]:
-    """The most careless first. They are ranked by the interval's lower end, so that a few labels convict no one."""
-    label_set = selection.label_set
-    if label_set is None or label_set.annotators is None or estimate.guess_factor is None:
+def _warnings(estimate: Estimate, agreement: float, interval: list[float]) -> list[str]:
+    if agreement < _LEAST_AGREEMENT:
+        cause = f"The judge agrees with only {agreement:.0%} of the labels"
+    elif interval[1] - interval[0] > _WIDEST_INTERVAL and estimate.accuracy:
+        cause = "The judge is unsure of these images"
+    else:
         return []
-    by_id = dict(zip(label_set.ids, label_set.annotators, strict=True))
-    names, owners = np.unique([by_id.get(image, "") for image in examples.ids], return_inverse=True)
-    counts, hits, flags = (np.bincount(owners, values) for values in (None, estimate.is_far_off, estimate.is_flagged))
-    rows = [
-        {
-            "annotator": str(name),
-            "labels": int(count),
-            "noise_rate": float(flagged / count),
-            "careless_rate": min(1.0, float(estimate.guess_factor * far_off / count)),
-            "careless_rate_interval": [min(1.0, estimate.guess_factor * end) for end in wilson(far_off, count)],
-        }
-        for name, count, far_off, flagged in zip(names, counts, hits, flags, strict=True)
-        if name
+    return [
+        f"{cause}, so its own mistakes and wrong labels are hard to tell apart. Trust the ranking more than the flags "
+        "and the rate. More images, or weights that suit them as --model_dir, would help."
     ]
-    return sorted(rows, key=lambda row: (row["careless_rate_interval"][0], row["careless_rate"]), reverse=True)
+
+
+def _write_issues(path: Path, dataset: Dataset, findings: Findings) -> None:
+    """Images that were dropped before are listed as such, so that they stay dropped when this file is imported."""
+    names, ids = np.array(dataset.classes, object), dataset.examples.ids
+    columns = (
+        ids[findings.row],
+        names[findings.labels],
+        names[np.where(findings.flagged, findings.suggested, findings.labels)],
+        findings.score.round(8),
+        findings.flagged * 1,
+        np.full(len(findings.row), ""),
+        findings.outlier * 1,
+        (findings.poor_quality != "") * 1,
+        np.where(findings.copy_group > 0, findings.copy_group.astype(object), ""),
+    )
+    order = np.argsort(-findings.score, kind="stable")
+    rows = zip(*(column[order].tolist() for column in columns), strict=True)
+    word = label_words(dataset.classes)[DROPPED]
+    dropped = ((image, word, "", 0.0, 0, "", 0, 0, "") for image in sorted(np.delete(ids, findings.row)))
+    write_table(path, _COLUMNS, itertools.chain(rows, dropped))

@@ -1,16 +1,17 @@
 """What an audit found about each image, as its review reads it back. It needs no TensorFlow."""
 
 import dataclasses
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfnoise.checks.reranking import rerank
 from tfnoise.storage.arrays import read_arrays, write_arrays
-from tfnoise.storage.files import read_json
 
-RESULT, FINDINGS = "audit.json", ".findings.npz"
+_FINDINGS = ".findings.npz"
 
 
 @dataclass(frozen=True)
@@ -27,22 +28,21 @@ class Findings:
     outlier: np.ndarray  # bool: it belongs to no class
     poor_quality: np.ndarray  # "", or a word such as "blank", "dark" or "blurred"
     copy_group: np.ndarray  # 0, or a number that near copies share; groups across splits or labels come first
+    neighbours: np.ndarray | None = None  # [N, k] positions, the nearest first
 
     def reranked(self, checked: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`score` and `suggested` anew, now that a person has given the `checked` positions these `labels`."""
-        score = self.score.copy()
-        score[checked] = 0
-        return score, self.suggested
+        return rerank(self.labels, self.score, self.suggested, self.neighbours, checked, labels), self.suggested
 
 
 def write_findings(folder: Path, findings: Findings) -> None:
-    arrays = {name: value for name, value in vars(findings).items() if name != "result"}
-    write_arrays(folder / FINDINGS, arrays)
+    arrays = {name: value for name, value in vars(findings).items() if value is not None}
+    write_arrays(folder / _FINDINGS, arrays | {"result": np.array(json.dumps(findings.result))})
 
 
 def read_findings(folder: Path) -> Findings | None:
-    """None unless the folder holds a whole audit by this release."""
-    arrays = read_arrays(folder / FINDINGS) if (folder / RESULT).exists() else None
-    if arrays is None or {*arrays, "result"} != {field.name for field in dataclasses.fields(Findings)}:
+    """None unless the folder holds an audit in this release's form."""
+    arrays, names = read_arrays(folder / _FINDINGS) or {}, {field.name for field in dataclasses.fields(Findings)}
+    if {*arrays, "neighbours"} != names:
         return None
-    return Findings(read_json(folder / RESULT), **arrays)
+    return Findings(json.loads(arrays.pop("result").item()), **arrays)

@@ -1,125 +1,116 @@
-"""Scores for every image from a model that never saw its label. Test labels are shown to no model at all."""
+"""Chooses a judge that suits the data. No image is scored by a model that saw its label, and none sees a test label."""
 
-import dataclasses
-import functools
-from pathlib import Path
-from typing import NamedTuple
+import re
 
 import numpy as np
 
-from tfnoise.checks.confidence import Consensus, consensus_of
-from tfnoise.checks.ridge import fit_ridge
+from tfnoise.checks.estimation import Estimate, estimate_noise, judged_classes
+from tfnoise.checks.issues import MOST_VALUES
+from tfnoise.checks.judge import FeatureJudge
+from tfnoise.checks.neighbours import nearest, unit_length
 from tfnoise.data.dataset import Dataset
-from tfnoise.data.mirroring import flips
 from tfnoise.data.overlap import seen_by
-from tfnoise.data.selection import Selection, first_copies
-from tfnoise.labels.draws import uniform_by_key
-from tfnoise.models.adapting import transferred
-from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.models.features import Features
-from tfnoise.models.loading import load_backbone, load_model
+from tfnoise.data.selection import Selection
+from tfnoise.models.features import dataset_features
+from tfnoise.models.loading import load_backbone, open_model
 from tfnoise.models.model import Model
+from tfnoise.probes.audit.networks import FOLDS, fold_scores
+from tfnoise.probes.audit.pictures import check_pictures
+from tfnoise.probes.audit.verdict import Verdict
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
-from tfnoise.settings.base import IMAGENET_WEIGHTS
-from tfnoise.settings.choices import RECIPES
+from tfnoise.settings.base import DINOV2_WEIGHTS
 from tfnoise.settings.probes import AuditSettings, ModelSettings
-from tfnoise.settings.training import TrainSettings
-from tfnoise.storage.journal import Arrays, Journal
-from tfnoise.training.devices import choose_devices
-from tfnoise.training.trainer import Trainer
+from tfnoise.storage.journal import Journal
 
-_FEW_IMAGES = 10_000
-_MOST_FEATURES = 200_000_000  # images × width, held several times in float64
-_FOLDS = 3
-_LEAST_COMMON, _MOST_COMMON = 200, 1500  # test images that every judge scores
-_RECIPE = dataclasses.replace(RECIPES["fast"], name="audit", epochs=5.5, shrunk_share=0.6)
+_NETWORKS = f"{FOLDS} small networks, each on the images that it did not train on"
+_GOOD_ENOUGH = 0.8  # the features' accuracy, below which networks are tried too
+_LEAST_FOR_NETWORKS, _LEAST_OF_A_CLASS = 500, 25  # training images, and their mean for a class
+_NETWORK_SIDES_UP_TO = ((20_000, 64), (np.inf, 32))
+_SHARES, _LEAST_GAIN = (0.0, 0.25, 0.5, 0.75, 1.0), 0.01  # the networks' part in the logits; in agreement
 
 
-class Opinions(NamedTuple):
-    scores: np.ndarray  # [training images + test images, classes] logits
-    judge: str  # words for where they came from
-    consensus: Consensus | None  # where there are several judges
-
-
-def opinions(selection: Selection, settings: AuditSettings, journal: Journal) -> Opinions:
-    name = settings.model_dir
-    rule, is_named = selection.dataset.rule, name and name.lower() != "none"
-    model = load_backbone(settings.recast(ModelSettings), rule.height, rule.width, "The audit") if is_named else None
-    if model and model.run and _has_seen(model.path, selection.dataset, settings):
-        say(f"The default judge is used: {IMAGENET_WEIGHTS} for a small dataset. --model_dir=none needs no download.")
-        name = model = None
-    if name is None and len(selection.train) + len(selection.test) <= _FEW_IMAGES:
-        name, model = IMAGENET_WEIGHTS, _imagenet_weights(selection.dataset)
+def judge(selection: Selection, settings: AuditSettings, journal: Journal) -> Verdict:
+    dataset, examples, training = selection.dataset, selection.train + selection.test, len(selection.train)
+    labels, classes = examples.labels, len(dataset.classes)
+    name, model = _backbone(dataset, settings)
     if model is None:
-        judge = f"{_FOLDS} small networks, each on the images that it did not train on"
-        scores, consensus = _from_folds(selection, settings, journal)
-        return Opinions(scores, judge, consensus)
-    judge = f"the features of {name}, leaving out each image in turn"
-    return Opinions(_from_features(model, selection, journal), judge, None)
+        logits = np.zeros((len(examples), classes), np.float32)
+        for rows, scores in fold_scores(selection, settings, journal, settings.network_size):
+            logits[rows] = scores
+        pictures = check_pictures(dataset, examples, training, None, None)
+        return Verdict(estimate_noise(logits, labels, training, classes), _NETWORKS, pictures, None)
+
+    source = model.require_classifier("The audit")
+    if len(examples) * source.backbone.width > MOST_VALUES:
+        most = MOST_VALUES // source.backbone.width
+        raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
+    features = dataset_features(source, dataset, settings.network_size)(examples)
+    neighbours = nearest(unit_length(features))
+    pictures = check_pictures(dataset, examples, training, features, neighbours)
+    is_teacher = judged_classes(labels[:training], classes)[labels] & (np.arange(len(examples)) < training)
+    learner = FeatureJudge(features, labels, is_teacher, neighbours, pictures.copy_group)
+    estimate, words = estimate_noise(learner.logits, labels, training, classes), f"the features of {name}"
+    is_enough = training >= max(_LEAST_FOR_NETWORKS, _LEAST_OF_A_CLASS * classes)
+    if name != settings.model_dir and is_enough and 0 < estimate.accuracy < _GOOD_ENOUGH:
+        say("The features tell these classes apart poorly, so networks are trained on the images too.")
+        if (logits := _with_networks(estimate, selection, settings, journal)) is not None:
+            estimate, words = estimate_noise(logits, labels, training, classes), f"{words}, and {_NETWORKS}"
+    return Verdict(estimate, words, pictures, neighbours.rows)
 
 
-def _imagenet_weights(dataset: Dataset) -> Model | None:
-    """A small network can stand in for thumbnails, but would be no judge of a few photos."""
+def _backbone(dataset: Dataset, settings: AuditSettings) -> tuple[str, Model | None]:
+    if name := settings.model_dir:
+        if name.lower() == "none":
+            return name, None
+        model = load_backbone(settings.recast(ModelSettings), dataset.rule.height, dataset.rule.width, "The audit")
+        if not (reason := _why_biased(model, dataset, settings)):
+            return name, model
+        say(f"{reason} The default judge is used in its place. --model_dir=none needs no download.")
     try:
-        return load_model(ModelSettings(model_dir=IMAGENET_WEIGHTS))
+        return DINOV2_WEIGHTS, open_model(ModelSettings(model_dir=DINOV2_WEIGHTS))
     except UserError as error:
-        if dataset.rule.is_photo:
+        if dataset.rule.is_photo:  # a small network can stand in for thumbnails, but is no judge of a few photos
             raise UserError(
                 f"{error} Or give --model_dir=none, for a much weaker audit without any weights."
             ) from error
         say(f"{error}\nGoing on without them, which finds fewer wrong labels.")
-        return None
+        return "none", None
 
 
-def _has_seen(run: Path, dataset: Dataset, settings: AuditSettings) -> bool:
-    """Whether a run's backbone learnt from any of these pictures. Where that cannot be ruled out, it did."""
-    seen = seen_by(run, settings.data_folders).by_backbone
+def _why_biased(model: Model, dataset: Dataset, settings: AuditSettings) -> str | None:
+    """If its backbone learnt from the labels of these pictures, or that cannot be ruled out."""
+    if not model.run:
+        shared = [name for name in {*dataset.classes} & {*model.classes} if re.fullmatch(r"n\d{8}", name)]
+        is_imagenet = 2 * len(shared) > len(dataset.classes)
+        return (
+            "These are ImageNet's classes, and those weights may have memorised their labels." if is_imagenet else None
+        )
+    seen = seen_by(model.path, settings.data_folders).by_backbone
     if count := seen.mask(dataset, dataset.examples).sum():
-        say(f"{run} trained on {count:,} of these pictures, and may have memorised their labels. It is not used.")
-    elif not seen.is_whole:
-        say(f"The overlap of these pictures with those that {run} trained on is unknown, so it is not used.")
-    return bool(count) or not seen.is_whole
-
-
-def _from_features(model: Model, selection: Selection, journal: Journal) -> np.ndarray:
-    source = model.require_classifier("The audit")
-    dataset, train, examples = selection.dataset, selection.train, selection.train + selection.test
-    if len(examples) * source.backbone.width > _MOST_FEATURES:
-        most = _MOST_FEATURES // source.backbone.width
-        raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
-    classifier = Classifier(transferred(source.blueprint, dataset)).take_backbone(source)
-    features = Features(classifier, dataset)(examples)
-    # A copy of a picture would vouch for its label, so only the first is fitted, and the others share its scores.
-    fitted, firsts = np.unique(first_copies(dataset, train, mirrored=False), return_inverse=True)
-    ridge = fit_ridge(features[fitted], train.labels[fitted], len(dataset.classes))
-    return np.vstack([ridge.left_out[firsts], features[len(train) :] @ ridge.kernel + ridge.bias])
-
-
-def _from_folds(selection: Selection, settings: AuditSettings, journal: Journal) -> tuple[np.ndarray, Consensus | None]:
-    dataset, train, test = selection.dataset, selection.train, selection.test
-    order = np.lexsort((uniform_by_key(train.ids, settings.seed, "fold"), train.labels))
-    folds = (np.argsort(order) % _FOLDS)[first_copies(dataset, train)]  # dealt in turn, so that each has every class
-    if min(np.sum(folds != fold) for fold in range(_FOLDS)) < 2:
-        raise UserError(f"Dataset {dataset.name} has too few different training images to audit.")
-    training = TrainSettings(seed=settings.seed, robust=True, flip=flips(settings.flip, dataset))
-    blueprint = Blueprint("fast", tuple(dataset.classes), dataset.rule, mirrors=bool(training.flip))
-    trainer = Trainer(
-        training, dataclasses.replace(selection, train=train[folds != 0]), choose_devices(), blueprint, _RECIPE
+        return f"{model.path} trained on {count:,} of these pictures, and may have memorised their labels."
+    return (
+        None if seen.is_whole else f"The overlap of these pictures with those that {model.path} trained on is unknown."
     )
-    trainer.build()
-    scores = np.zeros((len(train) + len(test), len(dataset.classes)), np.float32)
-    everything, folds = train + test, np.concatenate([folds, np.arange(len(test)) % _FOLDS])
-    common, opinions_of_common = test.sample(_MOST_COMMON, settings.seed), []
 
-    def judged(fold: int) -> Arrays:
-        steps = journal.steps(f"fold{fold}.state", trainer.plan.steps, list(trainer.stepper.state().values()))
-        wanted = {"own": everything[folds == fold], "common": common[: len(common) * (len(common) >= _LEAST_COMMON)]}
-        with trainer.fitted(train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {_FOLDS}", steps):
-            return {name: trainer.scores(examples) for name, examples in wanted.items() if len(examples)}
 
-    for fold in range(_FOLDS):
-        found = journal.once(f"fold{fold}", functools.partial(judged, fold))
-        scores[folds == fold] = found.get("own", 0)
-        opinions_of_common += [found["common"]] if "common" in found else []
-    return scores, consensus_of(opinions_of_common) if opinions_of_common else None
+def _with_networks(
+    estimate: Estimate, selection: Selection, settings: AuditSettings, journal: Journal
+) -> np.ndarray | None:
+    """The blend that agrees with most training labels. None as soon as one network shows that it would add nothing."""
+    rule, labels = selection.dataset.rule, selection.train.labels
+    side = next(side for most, side in _NETWORK_SIDES_UP_TO if len(labels) <= most)
+    own = np.log(estimate.probabilities.clip(1e-6))
+    theirs, is_scored = np.zeros_like(own), np.zeros(len(own), bool)
+    for rows, scores in fold_scores(
+        selection, settings, journal, side if side < min(rule.height, rule.width) else None
+    ):
+        theirs[rows], is_scored[rows] = scores, True
+        known = np.flatnonzero(is_scored[: len(labels)])
+        blends = ((1 - share) * own[known] + share * theirs[known] for share in _SHARES)
+        agreements = [np.mean(blend.argmax(axis=1) == labels[known]) for blend in blends]
+        if max(agreements) < agreements[0] + _LEAST_GAIN:
+            say("The networks add nothing, so the features judge alone.")
+            return None
+    share = _SHARES[np.argmax(agreements)]
+    return (1 - share) * own + share * theirs
