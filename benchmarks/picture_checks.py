@@ -123,7 +123,7 @@ def main() -> None:
 
 def plant(folder: Path, dataset: Dataset, alike: Dataset, strays: Dataset, half: int, seed: int) -> None:
     """Writes class folders, in which each file's name says what was done to it."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng([seed, 1])  # not the stream that samples the set, whose order it would undo
 
     def pictures(source: Dataset, most: int) -> list[tuple[Image.Image, int]]:
         chosen = source.examples[half::2]
