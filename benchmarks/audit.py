@@ -1,143 +1,192 @@
-"""`tfnoise audit` beside cleanlab on five folds of `fast`, on simulated annotators, and on a small folder."""
+"""How well `tfnoise audit` finds wrong labels, beside cleanlab on the same features.
+
+DATA is a folder with cifar-10-batches-bin, cifar-100-binary, cifar10n.csv, cifar100n.csv, coffee and cartons. The
+audit's settings were chosen on CIFAR's even ids, so only the odd ids are scored.
+"""
 
 import argparse
-import dataclasses
-import tempfile
-import time
+import csv
+import functools
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from folders import write_folder
-from timing import alone, hardware, print_table
+from timing import hardware, print_table
 
-from tfnoise.audit import COMMAND
-from tfnoise.cli.command import share
-from tfnoise.data.catalogue import open_dataset
-from tfnoise.data.dataset import Examples
-from tfnoise.data.selection import select
-from tfnoise.labels.noise import corrupt
-from tfnoise.labels.noise_models import noise_model
-from tfnoise.settings.data import LabelSettings, NoiseSettings
-from tfnoise.settings.probes import AuditSettings
-from tfnoise.settings.training import TrainSettings
-from tfnoise.storage.tables import read_table, write_table
+from tfnoise import api
 
-_FOLDS = 5
-_ANNOTATORS, _GUESSERS, _ERROR_RATE = 20, 5, 0.2
-_COUNTS = (200, 180, 150, 120, 100, 80, 60, 50, 35, 25)
+SOURCES = {"cifar10": "cifar-10-batches-bin", "cifar100": "cifar-100-binary", "coffee": "coffee", "cartons": "cartons"}
+PEOPLE = (("cifar10", "aggregate"), ("cifar10", "worst"), ("cifar100", "label"))
+_STRONG, _MANY = 0.95, 1000
+
+
+class Case(NamedTuple):
+    name: str
+    features: np.ndarray
+    truth: np.ndarray
+    labels: np.ndarray
+    scored: slice = slice(None)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to tfnoise audit.", allow_abbrev=False)
-    parser.add_argument("task", choices=("ours", "cleanlab", "both", "annotators", "folder"))
-    options, rest = parser.parse_known_args()
-    settings, _ = COMMAND.parse(rest)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=("real", "cleanlab", "draws", "reviewer"))
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--draws", type=int, default=200)
+    options = parser.parse_args()
     print(hardware(), "\n")
-    if options.task == "annotators":
-        return annotators(settings)
-    print_table(
-        ["Method", "AUROC", "F1", "Precision", "Recall", "Flagged", "Noise: estimated", "True", "Careless", "Seconds"],
-        [],
-    )
-    if options.task == "folder":
-        return folder(settings)
-    train = select(settings.recast(TrainSettings)).train
-    for name, method in (("ours", _ours), ("cleanlab", _cleanlab)):
-        if options.task in (name, "both"):
-            _print_row(name, train.labels != train.clean, *alone(method, settings, train.ids))
+    if options.task == "draws":
+        return draws(options.data, options.draws)
+    if options.task == "reviewer":
+        return reviewer(options.data)
+    print_table(["Labels", "AUROC", "F1", "Estimated noise", "95% interval", "True noise"], [])
+    for case in _real_cases(options.data):
+        _print_row(case, *(_ours if options.task == "real" else _cleanlab)(case))
 
 
-Findings = tuple[np.ndarray, np.ndarray, dict[str, Any]]  # a score and a flag for each image, and the estimates
+@functools.cache
+def features_of(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """With the true classes. Of CIFAR, the training images. Features are cached, so only a first call is slow."""
+    from tfnoise.models.features import dataset_features
+    from tfnoise.settings.base import DINOV2_WEIGHTS
+
+    dataset, model = api.open_dataset(data / SOURCES[name]), api.load_model(DINOV2_WEIGHTS)
+    examples = dataset.train if name.startswith("cifar") else dataset.examples
+    return dataset_features(model.keras, dataset)(examples), examples.labels.astype(int)
 
 
-def _print_row(name: str, is_wrong: np.ndarray, scores: np.ndarray, flags: np.ndarray, about: dict[str, Any]) -> None:
-    from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
-
-    precision, recall, f1, _ = precision_recall_fscore_support(is_wrong, flags, average="binary", zero_division=0)
-    ranking = [
-        f"{one:.4f}" if is_wrong.any() else "" for one in (is_wrong.any() and roc_auc_score(is_wrong, scores), f1)
-    ]
-    shares = precision, recall, flags.mean(), about["estimated_noise_rate"], is_wrong.mean(), about["careless_share"]
-    cells = [name, *ranking, *("" if one is None else f"{one:.1%}" for one in shares), f"{about['seconds']:.0f}"]
-    print(f"| {' | '.join(cells)} |", flush=True)
+def _peoples(data: Path, name: str, column: str) -> Case:
+    with (data / f"{name}n.csv").open() as file:
+        labels = np.array([int(row[column]) for row in csv.DictReader(file)])
+    return Case(f"{name}n {column}", *features_of(data, name), labels, slice(1, None, 2))
 
 
-def _ours(settings: AuditSettings, ids: np.ndarray) -> Findings:
-    from tfnoise import api
+def _real_cases(data: Path) -> Iterator[Case]:
+    for name, column in PEOPLE:
+        yield _peoples(data, name, column)
+    for name, seed in ((name, seed) for name in ("coffee", "cartons") for seed in range(3)):
+        features, truth = features_of(data, name)
+        yield Case(f"{name}, seed {seed}", features, truth, _misplaced(truth, 0.1, np.random.default_rng(seed)))
+    for name in SOURCES:
+        features, truth = features_of(data, name)
+        yield Case(f"{name}, clean", features, truth, truth)
 
-    started = time.perf_counter()
-    result = api.audit(settings)
-    result["seconds"] = time.perf_counter() - started
-    columns = read_table(Path(result["issues"]), {name: (name,) for name in ("id", "score", "flagged")}).columns
-    places = {image: row for row, image in enumerate(columns["id"])}
-    rows = [places[image] for image in ids]
-    return np.array(columns["score"], float)[rows], np.array(columns["flagged"], int)[rows] == 1, result
+
+def _misplaced(truth: np.ndarray, rate: float, random: np.random.Generator, to_next: bool = False) -> np.ndarray:
+    labels, classes = truth.copy(), truth.max() + 1
+    rows = random.permutation(len(truth))[: round(rate * len(truth))]
+    labels[rows] = (truth[rows] + (1 if to_next else random.integers(1, classes, len(rows)))) % classes
+    return labels
 
 
-def _cleanlab(settings: AuditSettings, ids: np.ndarray) -> Findings:
-    """With its defaults. It judges no test images, and is charged for no export."""
+Found = tuple[np.ndarray, np.ndarray, float, tuple[float, ...]]  # scores, flags, the rate and any interval
+
+
+def _ours(case: Case) -> Found:
+    found = api.find_issues(case.labels, features=case.features)
+    return found.score, found.flagged, found.noise_rate, found.noise_rate_interval
+
+
+def _cleanlab(case: Case) -> Found:
+    """Its defaults, on five folds of logistic regression. Unit length suits that better than the raw features."""
     from cleanlab.count import num_label_issues
     from cleanlab.filter import find_label_issues
     from cleanlab.rank import get_label_quality_scores
 
-    from tfnoise.checks.confidence import softmax
-    from tfnoise.training.devices import choose_devices
-    from tfnoise.training.trainer import Trainer
-
-    started, training = time.perf_counter(), settings.recast(TrainSettings, robust=False)
-    selection = select(training)
-    train: Examples = selection.train
-    folds, chances = (
-        np.random.default_rng(0).permutation(len(train)) % _FOLDS,
-        np.zeros((len(train), len(selection.dataset.classes))),
-    )
-    trainer = Trainer.of(training, dataclasses.replace(selection, train=train[folds != 0]), choose_devices())
-    trainer.build()
-    for fold in range(_FOLDS):
-        with trainer.fitted(train[folds != fold], f"Fold {fold + 1}"):
-            chances[folds == fold] = softmax(trainer.scores(train[folds == fold]))
-    flags = find_label_issues(train.labels, chances, n_jobs=1)
-    about = {"estimated_noise_rate": num_label_issues(train.labels, chances) / len(train), "careless_share": None}
-    return -get_label_quality_scores(train.labels, chances), flags, about | {"seconds": time.perf_counter() - started}
+    chances = cross_validated(case.features, case.labels)
+    rate = num_label_issues(case.labels, chances) / len(chances)
+    return -get_label_quality_scores(case.labels, chances), find_label_issues(case.labels, chances, n_jobs=1), rate, ()
 
 
-def annotators(settings: AuditSettings) -> None:
-    """All err equally often. Five guess; the others confuse classes within a WordNet cluster."""
-    from tfnoise import api
+def cross_validated(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.preprocessing import normalize
 
-    dataset = open_dataset(settings)
-    train, owners = dataset.train, np.random.default_rng(0).integers(_ANNOTATORS, size=len(dataset.train))
-    guessed, confused = (
-        corrupt(
-            train.ids,
-            train.labels,
-            noise_model(NoiseSettings(noise=kind, noise_rate=_ERROR_RATE), dataset.classes).matrix,
-            0,
+    model = LogisticRegression(C=10, max_iter=200)
+    return cross_val_predict(model, normalize(features - features.mean(axis=0)), labels, cv=5, method="predict_proba")
+
+
+def _print_row(case: Case, scores: np.ndarray, flags: np.ndarray, rate: float, interval: tuple[float, ...]) -> None:
+    from sklearn.metrics import f1_score, roc_auc_score
+
+    is_wrong, rows = case.labels != case.truth, case.scored
+    ranking = ["", f"{flags.mean():.1%} flagged"]
+    if is_wrong.any():
+        ranking = [f"{roc_auc_score(is_wrong[rows], scores[rows]):.3f}", f"{f1_score(is_wrong[rows], flags[rows]):.3f}"]
+    cells = [
+        case.name,
+        *ranking,
+        f"{rate:.1%}",
+        " to ".join(f"{end:.1%}" for end in interval),
+        f"{is_wrong.mean():.1%}",
+    ]
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def _draw(data: Path, seed: int) -> Case:
+    """2 to 30 classes of 10 to 300 images, a quarter of them clean. Half have a judge that is weakened on purpose."""
+    random, name = np.random.default_rng([seed, 1]), list(SOURCES)[seed % len(SOURCES)]
+    features, truth = features_of(data, name)
+    is_open = np.arange(len(truth)) % 2 == 1 if name.startswith("cifar") else np.ones(len(truth), bool)
+    classes = random.permutation(truth.max() + 1)[: round(np.exp(random.uniform(np.log(2), np.log(30))))]
+    counts = np.exp(random.uniform(np.log(10), np.log(300), len(classes))).round().astype(int)
+    rows = [
+        random.permutation(np.flatnonzero((truth == one) & is_open))[:count]
+        for one, count in zip(classes, counts, strict=True)
+    ]
+    features, truth = features[np.concatenate(rows)], np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    if random.random() < 0.5:
+        features = features @ random.normal(size=(features.shape[1], random.choice([8, 16, 32, 64])))
+    rate = 0 if random.random() < 0.25 else random.uniform(0, 0.4)
+    return Case(name, features, truth, _misplaced(truth, rate, random, to_next=random.random() < 0.25))
+
+
+def draws(data: Path, count: int) -> None:
+    rows = []
+    for case in (_draw(data, seed) for seed in range(count)):
+        found = api.find_issues(case.labels, features=case.features)
+        accuracy = np.mean(found.probabilities.argmax(axis=1) == case.truth)
+        rate = np.mean(case.labels != case.truth)
+        rows.append(
+            (rate, found.noise_rate, *found.noise_rate_interval, found.flagged.mean(), accuracy, len(case.truth))
         )
-        for kind in ("uniform", "wordnet")
+    rate, estimate, low, high, flagged, accuracy, images = np.array(rows).T
+    kinds = {
+        "All": images > 0,
+        f"Judge right on {_STRONG:.0%}, {_MANY:,} images or more": (accuracy >= _STRONG) & (images >= _MANY),
+        "Judge right on under 70%": accuracy < 0.7,
+        "Clean": rate == 0,
+    }
+    columns = (low <= rate) & (rate <= high), high - low, np.abs(estimate - rate), flagged
+    print_table(
+        ["Draws", "Count", "Covered", "Mean width", "Mean error", "Mean flagged", "Widest"],
+        [
+            (name, mask.sum(), *(f"{one[mask].mean():.1%}" for one in columns), f"{(high - low)[mask].max():.1%}")
+            for name, mask in kinds.items()
+            if mask.any()
+        ],
     )
-    labels = np.array(dataset.classes)[np.where(owners < _GUESSERS, guessed, confused)]
-    names = [f"{'guesser' if owner < _GUESSERS else 'honest'}-{owner}" for owner in owners]
-    with tempfile.TemporaryDirectory() as scratch:
-        write_table(
-            file := Path(scratch) / "annotators.csv",
-            ("id", "label", "annotator"),
-            zip(train.ids, labels, names, strict=True),
-        )
-        stored = api.make_labels(settings.recast(LabelSettings, import_csv=file))["labels"]
-        rows = api.audit(dataclasses.replace(settings, labels=stored))["annotators"]
-    cells = [(row["annotator"], f"{row['noise_rate']:.1%}", share(row, "careless_rate")) for row in rows]
-    print_table(["Annotator", "Wrong", "Guessed"], cells)
 
 
-def folder(settings: AuditSettings) -> None:
-    """Writes 1,000 images of CIFAR-100, a tenth in the wrong folder, to ./noisy-folder-SEED, and audits that."""
-    dataset, root = open_dataset(settings), Path(f"noisy-folder-{settings.seed}")
-    wrong = write_folder(root, dataset, dataset.train, _COUNTS, settings.seed, wrong_share=0.1)
-    ids = np.array([path.relative_to(root).as_posix() for path in root.glob("*/*.png")])
-    _print_row(
-        "ours", np.isin(ids, list(wrong)), *_ours(dataclasses.replace(settings, source=str(root), dataset=None), ids)
+def reviewer(data: Path) -> None:
+    """Someone who is always right checks CIFAR-10N's `aggregate` in the page's order, which is renewed as they go."""
+    from tfnoise.checks.estimation import rivals
+    from tfnoise.checks.neighbours import nearest, unit_length
+    from tfnoise.checks.reranking import rerank
+
+    case, marks, step = _peoples(data, "cifar10", "aggregate"), (1000, 2000, 3000, 4000, 5000, 7500, 10_000), 250
+    found, neighbours = api.find_issues(case.labels, features=case.features), nearest(unit_length(case.features)).rows
+    suggested, checked = rivals(found.beliefs, case.labels), np.zeros(0, int)
+    while len(checked) < marks[-1]:
+        score = rerank(case.labels, found.score, suggested, neighbours, checked, case.truth[checked])
+        checked = np.append(checked, np.argsort(-score)[:step])
+    orders = {"Fixed": np.argsort(-found.score), "Re-ranked": checked}
+    is_wrong = case.labels != case.truth
+    print_table(
+        [f"Found of {is_wrong.sum():,}, after", *(f"{mark:,}" for mark in marks)],
+        [(name, *(f"{is_wrong[order[:mark]].sum():,}" for mark in marks)) for name, order in orders.items()],
     )
 
 

@@ -13,8 +13,9 @@ Judge = Callable[[np.ndarray], np.ndarray]  # from [N, K] chances of each class 
 LEAST_IMAGES = 3  # of a class, to judge it
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
 FLAGGED_ABOVE = 0.5
-_ROUNDS, _POINTS, _DRAWS = 6, 9, 20_000
+_ROUNDS, _POINTS, _DRAWS = 8, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
+_FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _SURE_LURE = 0.2
 
 
@@ -47,35 +48,52 @@ def judged_classes(labels: np.ndarray, classes: int) -> np.ndarray:
 def estimate_noise(judge: Judge | np.ndarray, labels: np.ndarray, training: int, classes: int) -> Estimate:
     """From a judge that can learn, or fixed logits. Rows past `training` are test images, with a rate of their own."""
     is_judged = judged_classes(labels[:training], classes)
+    if is_judged.all():
+        return _estimate(judge, labels, training, classes)
+    probabilities, beliefs = (_one_hot(labels, classes) for _ in range(2))
+    if not is_judged.any():
+        return Estimate(probabilities, beliefs, 0.0, (0.0, 1.0), 0.0, np.arange(classes))
     judged, rows = np.flatnonzero(is_judged), np.flatnonzero(is_judged[labels])
-    own = np.zeros((len(labels), classes), np.float32)
-    own[np.arange(len(labels)), labels] = 1
-    if not len(judged):
-        return Estimate(own, own, 0.0, (0.0, 1.0), 0.0, np.arange(classes))
-    known = (slice(None),) * 2 if is_judged.all() else np.ix_(rows, judged)
-    train, test = np.split(np.arange(len(rows)), [np.searchsorted(rows, training)])
-    mixture = Mixture(np.searchsorted(judged, labels[rows]), len(train), len(judged))
-    for number in range(_ROUNDS):
-        if callable(judge) or not number:
-            mixture.observe(judge(own)[known] if callable(judge) else judge[known].astype(np.float32))
-        beliefs = mixture.update(mixture.posterior(train).typical(1)[0])
-        own[(train,) if is_judged.all() else np.ix_(rows[train], judged)] = beliefs
-    del beliefs
-    posterior = mixture.posterior(train)
-    points, probabilities = {"train": posterior.typical(_POINTS)}, own.copy()
-    if len(test):
-        points["test"] = mixture.posterior(test, like=posterior.typical(1)[0]).typical(_POINTS)
-    for part, some in zip((train, test), points.values(), strict=False):
-        place = (part,) if is_judged.all() else np.ix_(rows[part], judged)
-        probabilities[place], own[place] = mixture.chances(some, part)
+    known, count = np.ix_(rows, judged), int(np.sum(rows < training))
 
-    trained, share = rows[train], len(train) / training
-    rate = float(doubts(own, labels)[trained].mean())
-    accuracy = float(probabilities.max(axis=1)[trained].mean())
-    disagreement = float(np.mean((probabilities.argmax(axis=1) != labels)[trained]))
-    low, high = _interval(posterior, rate, accuracy, disagreement, len(train))
-    interval = share * low, share * high + 1 - share  # any of the unjudged labels may be wrong
-    return Estimate(probabilities, own, share * rate, interval, accuracy, np.flatnonzero(~is_judged))
+    def narrowed(targets: np.ndarray) -> np.ndarray:
+        beliefs[known] = targets
+        return (judge(beliefs) if callable(judge) else judge)[known]
+
+    found = _estimate(narrowed, np.searchsorted(judged, labels[rows]), count, len(judged))
+    probabilities[known], beliefs[known], share = found.probabilities, found.beliefs, count / training
+    interval = share * found.interval[0], share * found.interval[1] + 1 - share  # any of the others may be wrong
+    return Estimate(probabilities, beliefs, share * found.rate, interval, found.accuracy, np.flatnonzero(~is_judged))
+
+
+def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, classes: int) -> Estimate:
+    train, test = np.arange(training), np.arange(training, len(labels))
+    mixture, targets, posteriors = Mixture(labels, training, classes), _one_hot(labels, classes), []
+    kept = _FEW_FOR_A_CLASS / (_FEW_FOR_A_CLASS + training / classes)  # a judge of few images soon convinces itself
+    for _ in range(_ROUNDS):
+        mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))
+        posteriors.append(mixture.posterior(train))
+        np.multiply(mixture.update(posteriors[-1].typical(1)[0]), 1 - kept, out=targets[:training])
+        targets[train, labels[train]] += kept
+    del targets
+    posterior = mixture.posterior(train)
+    probabilities, beliefs = mixture.chances(posterior.typical(_POINTS), train)
+    rate, accuracy = float(doubts(beliefs, labels[train]).mean()), float(probabilities.max(axis=1).mean())
+    disagreement = float(np.mean(probabilities.argmax(axis=1) != labels[train]))
+    # So with few images, the interval also reaches to that of the first judge, which had learnt no beliefs.
+    first, last = (np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[0], posterior))
+    ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (first - last)).tolist()]
+    interval = max(0.0, min(rate, *ends) - 1 / training), min(1.0, max(rate, *ends) + 1 / training)
+    if len(test):
+        points = mixture.posterior(test, like=posterior.typical(1)[0]).typical(_POINTS)
+        probabilities, beliefs = map(
+            np.vstack, zip((probabilities, beliefs), mixture.chances(points, test), strict=True)
+        )
+    return Estimate(probabilities, beliefs, rate, interval, accuracy, np.zeros(0, int))
+
+
+def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:
+    return np.eye(classes, dtype=np.float32)[labels]
 
 
 def doubts(beliefs: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -94,15 +112,14 @@ def transition_matrix(beliefs: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return counts / counts.sum(axis=1, keepdims=True)
 
 
-def _interval(
-    posterior: Posterior, rate: float, accuracy: float, disagreement: float, count: int
-) -> tuple[float, float]:
+def _interval(posterior: Posterior, accuracy: float, disagreement: float) -> tuple[float, float]:
     """For the share of these very labels that are wrong."""
-    random = np.random.default_rng(0)
+    random, errors = np.random.default_rng(0), 1 - accuracy
     drawn = random.choice(len(posterior.weights), _DRAWS, p=posterior.weights)
-    spreads = np.hypot(posterior.spreads[drawn], (1 - accuracy) * (_UNMODELLED + (1 - accuracy) / 4))
-    low, high = np.quantile(random.normal(posterior.rates[drawn], spreads), [0.025, 0.975])
+    rates = random.normal(
+        posterior.rates[drawn], np.hypot(posterior.spreads[drawn], errors * (_UNMODELLED + errors / 4))
+    )
+    low, middle, high = np.quantile(rates, [0.025, 0.5, 0.975])
     # Mistakes that follow the judge's own doubts cannot be told from them, so then any disagreement may be one.
     lured = min(1.0, posterior.weights @ posterior.points[:, 2] / _SURE_LURE)
-    high = max(high, rate + lured * (disagreement - rate), rate)
-    return float(max(0, min(low, rate) - 1 / count)), float(min(1, high + 1 / count))
+    return float(low), float(max(high, middle + lured * (disagreement - middle)))

@@ -15,12 +15,12 @@ from tfnoise.checks.confidence import softmax
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
 _BOX = (-2.0, 2.0), (-8.0, 1.5), (0.0, 0.6)
-_SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 2.2, 0.1
+_SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 1.5, 0.1
 _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
-_MOST_FITTED, _MOST_TRUSTED = 10_000, 3000  # rows. Past the second, the model's own faults outweigh chance
+_MOST_FITTED, _MOST_TRUSTED = 10_000, 1500  # rows. Past the second, the model's own faults outweigh chance
 _PRIOR_MISTAKES = 0.1, 0.3, 1, 3, 10, 1e4  # for each pair of classes
-_PAIRS_COST = 0.12  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
-_LABELS_SAY = 0.15  # in a class's size
+_PAIRS_COST = 0.06  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
+_SMALL_CLASS = 15  # images, at which the labels have half the say in a class's size
 _SCORES_AT_ONCE = 2_000_000
 
 
@@ -70,20 +70,11 @@ class Mixture:
 
     def observe(self, logits: np.ndarray) -> None:
         """[N, K], which become the model's own to change. Later ones may replace them."""
-        some = self._sample(np.arange(self._training))
-        # A judge favours large classes. Each is centred between its own images and the others', so that the scale
-        # acts on the evidence alone, and the bias carries the classes' sizes.
-        beliefs = self._mistakes.copy()
-        beliefs[np.arange(self._training), self._labels[: self._training]] = 1 - beliefs.sum(axis=1)
-        beliefs += 1e-6
-        own = np.einsum("nk,nk->k", beliefs, logits[: self._training]) / beliefs.sum(axis=0)
-        beliefs = (beliefs @ (1 / beliefs.sum(axis=0))) / len(own)  # each class weighs the same
-        others = (beliefs @ logits[: self._training] * len(own) - own) / (len(own) - 1)
-        logits -= (own + others) / 2
+        logits -= self._midpoints(logits[: self._training])
         logits -= logits.max(axis=1, keepdims=True)
         # Were the margins Gaussian, twice their mean over their variance would make them log odds. Their tails are
         # longer, so the prior is centred on half of that.
-        margins = -np.partition(logits[some], -2, axis=1)[:, -2]
+        margins = -np.partition(logits[self._sample(np.arange(self._training))], -2, axis=1)[:, -2]
         logits *= np.clip(margins.mean() / (margins.var() + 1e-12), 1, _MOST_SHARPENED)
         logits -= logits.sum(dtype=np.float64) / (logits.size - len(logits))
         self._scores = logits
@@ -139,7 +130,8 @@ class Mixture:
         labels, (truths, beliefs) = self._labels[rows], self.chances([point], rows)
         sizes = beliefs.sum(axis=0, dtype=np.float64)
         # Left to itself, a small class that is hard to tell from a large one would dwindle to nothing.
-        wanted = sizes + _LABELS_SAY * (np.bincount(labels, minlength=len(sizes)) - sizes)
+        counts = np.bincount(labels, minlength=len(sizes))
+        wanted = sizes + (counts - sizes) * _SMALL_CLASS / (_SMALL_CLASS + counts)
         self._bias += np.log((wanted + 1) / (truths.sum(axis=0, dtype=np.float64) + 1))
         self._mistakes[:] = beliefs
         self._mistakes[rows, labels] = 0
@@ -162,8 +154,19 @@ class Mixture:
         self._prior = max(_PRIOR_MISTAKES, key=evidence)
         return beliefs
 
+    def _midpoints(self, logits: np.ndarray) -> np.ndarray:
+        """[K]: halfway between each class's logit on its own images and on the other classes'.
+
+        A judge favours large classes. Without this part, the scale acts on the evidence alone.
+        """
+        beliefs, classes = self._mistakes + 1e-6, len(self._bias)
+        beliefs[np.arange(self._training), self._labels[: self._training]] = (1 - beliefs.sum(axis=1)).clip(1e-6)
+        beliefs /= beliefs.sum(axis=0)
+        own = np.einsum("nk,nk->k", beliefs, logits)
+        return (own + (beliefs.sum(axis=1) @ logits - own) / (classes - 1)) / 2
+
     def _sample(self, rows: np.ndarray) -> np.ndarray:
-        most = max(_MOST_TRUSTED, min(_MOST_FITTED, _SCORES_AT_ONCE // len(self._bias)))
+        most = max(2 * _MOST_TRUSTED, min(_MOST_FITTED, _SCORES_AT_ONCE // len(self._bias)))
         return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, False)
 
     def _truths(self, log_scale: float, rows: np.ndarray) -> np.ndarray:
