@@ -11,7 +11,6 @@ from tfnoise.checks.votes import Votes
 
 LEAST_CLASSES = 4
 _FOLDS, _MOST_FITTED = 5, 50_000
-_JUDGES_SAY = 0.5  # in which classes are near, beside the labels
 _LEAST_GAIN = 1.35  # in log likelihood: the 5% test for a share that cannot be negative
 
 
@@ -53,9 +52,13 @@ def _ranks(votes: Votes, truths: np.ndarray, folds: np.ndarray) -> np.ndarray:
     places = folds[votes.images] * classes + votes.labels, votes.images
     cast = csr_array((np.ones(len(votes.labels), np.float32), places), (_FOLDS * classes, count))
     counts = (cast @ truths).reshape(_FOLDS, classes, classes).swapaxes(1, 2)
-    together = counts.sum(axis=0) - counts + _JUDGES_SAY * (truths.T @ truths)
-    together[:, np.arange(classes), np.arange(classes)] = -1
-    return (-together).argsort(axis=2, kind="stable").argsort(axis=2).astype(np.int16)
+    others = counts.sum(axis=0) - counts
+    steps = (others + others.swapaxes(1, 2) + 1e-9) * ~np.eye(classes, dtype=bool)
+    steps /= steps.sum(axis=2, keepdims=True)
+    # Most pairs in a large group of similar classes have no count, but a walk of two or three steps joins them.
+    nearness = steps + steps @ (steps + steps @ steps)
+    nearness[:, np.arange(classes), np.arange(classes)] = -1
+    return (-nearness).argsort(axis=2, kind="stable").argsort(axis=2).astype(np.int16)
 
 
 def _honest_shares(parts: np.ndarray) -> np.ndarray:

@@ -16,6 +16,9 @@ _LAPSES = 0.02  # a first guess at the share of images on which the judge is bli
 _RATE_PRIOR, _STRENGTHS = 10.0, (30.0, 100.0, 300.0, 1000.0, 3000.0)
 # The same, beside an image's other votes. With fewer, a blind judge could pass for a crowd that is always misled.
 _INDEPENDENCES = (15.0, 30.0, 100.0, 1e6)
+# People with so little independence err on the images that are hard, which the matrices cannot see. Their votes
+# then count for less. This was chosen on the even ids of CIFAR-10N.
+_MISLED, _SAY_IF_MISLED = 30.0, 0.7
 _MOST_COMPARED = 300_000
 
 
@@ -77,7 +80,7 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
     totals, lapses = np.bincount(votes.annotators), _LAPSES
     weights = np.bincount(claims, matrices.is_right, len(images)) + judged / 2  # the judge starts with half a vote
     weights /= np.add.reduceat(weights, starts)[images]
-    for _ in range(_ROUNDS):
+    for left in reversed(range(_ROUNDS)):
         right = np.bincount(matrices.annotators, weights[claims] * matrices.is_right)
         usual = (len(votes.labels) - right.sum() + 1) / (len(votes.labels) + 2)
         errors = (totals - right + _RATE_PRIOR * usual) / (totals + _RATE_PRIOR)
@@ -85,9 +88,10 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
         prior, rest_prior = seeing * judged + blind, seeing * judged_rest + blind * (classes - sizes) + 1e-300
         chances = matrices.chances(weights[claims], errors, usual)
         apart = _best(_INDEPENDENCES, *urn, chances, weights[claims])
-        logs = np.log(prior) + np.bincount(claims, np.log(chances + urn[0] / apart), len(images))
+        say = 1 if left or apart > _MISLED else _SAY_IF_MISLED  # any sooner, it would confirm itself
+        logs = np.log(prior) + say * np.bincount(claims, np.log(chances + urn[0] / apart), len(images))
         strays = np.log(errors[votes.annotators] / (classes - 1) + echoes / apart)
-        rest_logs = np.log(rest_prior) + np.bincount(votes.images, strays, count)
+        rest_logs = np.log(rest_prior) + say * np.bincount(votes.images, strays, count)
         peaks = np.maximum(np.maximum.reduceat(logs, starts), rest_logs)
         weights, rest = np.exp(logs - peaks[images]), np.exp(rest_logs - peaks)
         sums = np.add.reduceat(weights, starts) + rest
