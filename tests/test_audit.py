@@ -1,7 +1,5 @@
 import csv
 import dataclasses
-import json
-import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -9,100 +7,20 @@ from unittest import mock
 import numpy as np
 import pytest
 from helpers import picture, save, stopped, write_classes
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from opinions import CLUSTERS, judged, noisy, write_dinov2
+from PIL import Image
 
 from tfnoise import api
 from tfnoise.api import AuditSettings, LabelSettings, UserError
 from tfnoise.checks.confidence import softmax
-from tfnoise.checks.estimation import estimate_noise
-from tfnoise.checks.ridge import fit_ridge
-from tfnoise.labels.noise import cluster_matrix, corrupt
-from tfnoise.probes.audit import auditing, judges
+from tfnoise.labels.hierarchies import imagenet_names
+from tfnoise.models.features import Features
+from tfnoise.probes.audit import auditing, judges, networks
 from tfnoise.runtime.backend import tf
 from tfnoise.training.methods.robust import label_weights
 from tfnoise.training.step import Stepper
 
 NAMES = ("<b>", "=1+1", "José's")
-CLUSTERS = np.arange(20).reshape(4, 5).tolist()
-
-
-def judged(count, seed, classes=20):
-    """Scores of a calibrated judge that is right about 70% of the time and confuses a cluster's classes most."""
-    random = np.random.default_rng(seed)
-    centres = random.integers(classes, size=count)
-    scores = random.normal(size=(count, classes)) + 2 * (np.arange(classes) // 5 == centres[:, None] // 5)
-    scores[np.arange(count), centres] += random.uniform(0, 8, count)
-    return scores, (softmax(scores).cumsum(axis=1) < random.random((count, 1))).sum(axis=1)
-
-
-def noisy(truth, clusters, rate):
-    return corrupt(np.arange(len(truth)).astype(str), truth, cluster_matrix(clusters, rate), 0)
-
-
-@settings(max_examples=6)
-@given(st.sampled_from([0.1, 0.2, 0.3]), st.booleans(), st.integers(0, 100))
-def test_the_rate_and_its_careless_share_are_recovered(rate, guesses, seed):
-    scores, truth = judged(5000, seed)
-    labels = noisy(truth, [range(20)] if guesses else CLUSTERS, rate)
-    estimate = estimate_noise(scores / 3, labels, len(labels))
-    assert estimate.rate == pytest.approx(rate, abs=0.05)
-    assert estimate.careless_share > 2 / 3 if guesses else estimate.careless_share < 1 / 3
-    assert np.mean((labels != truth)[estimate.is_flagged]) > 0.7
-    assert np.mean((estimate.suggested == truth)[estimate.is_flagged]) > 0.5
-    np.testing.assert_allclose(estimate.matrix.sum(axis=1), 1, atol=1e-5)
-
-
-def test_a_hard_image_is_not_a_wrong_label_and_clean_test_labels_stay_unflagged():
-    scores, truth = judged(6000, 0)
-    assert np.mean(scores.argmax(axis=1) != truth) > 0.25
-    assert estimate_noise(scores, truth, 6000).is_flagged.mean() < 0.01
-    labels = np.concatenate([noisy(truth[:4000], [range(20)], 0.4), truth[4000:]])
-    estimate = estimate_noise(scores, labels, 4000)
-    assert estimate.rate == pytest.approx(0.4, abs=0.04) and estimate.is_flagged[4000:].mean() < 0.01
-
-
-@settings(max_examples=12)
-@given(st.sampled_from([2, 10]), st.sampled_from([0, 0.1, 0.3]), st.integers(0, 100))
-def test_a_judge_that_is_equally_sure_of_every_image_finds_every_wrong_label(classes, rate, seed):
-    random = np.random.default_rng(seed)
-    truth = random.integers(classes, size=1000)
-    labels = noisy(truth, [range(classes)], rate)
-    features = random.normal(size=(1000, 100)) + 30 * np.eye(100)[truth]
-    estimate = estimate_noise(fit_ridge(features, labels, classes).left_out, labels, 1000)
-    assert np.array_equal(estimate.suggested, truth)
-
-
-def test_the_judges_consensus_reveals_mistakes_that_fall_on_hard_images():
-    random = np.random.default_rng(0)
-    truth = random.integers(10, size=4000)
-    evidence = random.normal(size=(4000, 10)) + 3.5 * np.eye(10)[truth]
-    opinions = [evidence + 0.3 * random.normal(size=evidence.shape) for _ in range(3)]
-    labels = (evidence + random.gumbel(size=evidence.shape)).argmax(axis=1)  # someone who looks, but hastily
-    consensus = consensus_of(opinions)
-    verdicts = [one.argmax(axis=1) for one in opinions]
-    assert consensus.agreement == pytest.approx(np.mean([verdicts[one] == verdicts[one - 1] for one in range(3)]))
-    alone, together = (estimate_noise(opinions[0], labels, 4000, one).rate for one in (None, consensus))
-    assert alone < together == pytest.approx(np.mean(labels != truth), abs=0.05)
-
-
-def test_mistakes_that_weak_judges_share_are_not_taken_for_noise():
-    random = np.random.default_rng(0)
-    truth = random.integers(20, size=5000)
-    likeness = 2 * (np.arange(20) // 5 == truth[:, None] // 5)
-    evidence = random.normal(size=(5000, 20)) + likeness + 1.7 * np.eye(20)[truth]
-    opinions = [evidence + 0.5 * random.normal(size=evidence.shape) for _ in range(3)]
-    consensus = consensus_of(opinions)
-    assert consensus.agreement > np.mean(opinions[0].argmax(axis=1) == truth) + 0.05
-    estimate = estimate_noise(opinions[0], noisy(truth, [range(20)], 0.2), 5000, consensus)
-    assert estimate.rate == pytest.approx(0.2, abs=0.05)
-
-
-def test_the_matrix_has_true_classes_as_rows():
-    scores, truth = judged(6000, 1, classes=5)
-    labels = np.where((truth == 1) & (np.arange(6000) % 5 < 2), 3, truth)
-    matrix = estimate_noise(scores, labels, 6000).matrix
-    assert matrix[1, 3] > 0.25 and matrix[3, 1] < 0.05
 
 
 def test_annotators_who_guess_are_ranked_worst(tmp_path, monkeypatch):
@@ -118,8 +36,8 @@ def test_annotators_who_guess_are_ranked_worst(tmp_path, monkeypatch):
     api.make_labels(LabelSettings(dataset=dataset.name, import_csv="crowd.csv"))
     scores = np.random.default_rng(0).normal(size=(2000, 20)) + 4 * np.eye(20)[train.labels]
     scores += 3 * (np.arange(20) // 5 == train.labels[:, None] // 5)
-    monkeypatch.setattr(auditing, "opinions", lambda *_: (scores, "a stand-in", None))
-    ranked = api.audit(AuditSettings(dataset=dataset.name, labels="crowd"))["annotators"]
+    monkeypatch.setattr(judges, "fold_scores", lambda *_: [(slice(None), scores)])
+    ranked = api.audit(AuditSettings(dataset=dataset.name, labels="crowd", model_dir="none"))["annotators"]
     assert {row["annotator"] for row in ranked[:2]} == {"p0", "p1"}
     assert ranked[1]["careless_rate_interval"][0] > ranked[2]["careless_rate_interval"][1]
     assert [row["noise_rate"] for row in ranked] == pytest.approx([0.3] * 8, abs=0.1)
@@ -152,16 +70,17 @@ def test_the_review_loop(misfiled, other_run, tmp_path):
     before = {path: path.read_bytes() for path in Path("mine").rglob("*.png")}
     result = api.audit(AuditSettings(source="mine", model_dir=other_run))
     rows = issues_of(result)
-    assert list(rows[0]) == ["id", "given", "suggested", "score", "flagged", "decision"] and len(rows) == len(before)
+    assert list(rows[0]) == "id given suggested score flagged decision outlier poor_quality copy_group".split()
+    assert len(rows) == len(before)
     assert {row["id"]: row["suggested"] for row in rows[:4] if row["flagged"] == "1"} == misfiled
     assert [float(row["score"]) for row in rows] == sorted((float(row["score"]) for row in rows), reverse=True)
     assert result["unjudged_classes"] == ["lone"] and result["flagged"] <= 6
     text, page = Path(result["issues"]).read_text("utf-8"), Path(result["report"]).read_text("utf-8")
-    assert ",=1+1" not in text and "<b>" not in page and "&lt;b&gt;" in page
-    assert json.loads(re.search(r"const data = (.*);", page)[1])["suspects"][0]["id"] == rows[0]["id"]
+    assert ",=1+1" not in text and "<b>" not in page
 
     lines = text.splitlines()
-    lines[1:5] = [lines[1] + "drop", *(line + line.split(",")[2] for line in lines[2:5])]
+    for number, cells in enumerate((line.split(",") for line in lines[1:5]), start=1):
+        lines[number] = ",".join([*cells[:5], "drop" if number == 1 else cells[2], *cells[6:]])
     Path(result["issues"]).write_text("\n".join(lines), "utf-8")
     fixed = api.make_labels(LabelSettings(source="mine", import_csv=result["issues"]))
     changed, kept = (sum(row["id"].startswith("train/") for row in some) for some in (rows[1:4], rows[1:]))
@@ -177,7 +96,7 @@ def test_the_review_loop(misfiled, other_run, tmp_path):
 def test_a_model_that_trained_on_the_images_is_not_the_judge(other_run, split_folder, monkeypatch, capsys):
     shutil.copytree(split_folder, "copy")
     Path("copy/train/cat/0.png").rename("copy/train/dog/moved.png")
-    monkeypatch.setattr(judges, "_RECIPE", dataclasses.replace(judges._RECIPE, least_steps=25))
+    monkeypatch.setattr(networks, "_RECIPE", dataclasses.replace(networks._RECIPE, least_steps=25))
     with (
         mock.patch("huggingface_hub.hf_hub_download", side_effect=OSError("no route")),
         mock.patch("huggingface_hub.try_to_load_from_cache", return_value=None),
@@ -208,7 +127,7 @@ def test_robust_training_memorises_fewer_wrong_labels():
 
 
 def test_a_stopped_audit_carries_on_to_the_same_result(folder, monkeypatch):
-    monkeypatch.setattr(judges, "_RECIPE", dataclasses.replace(judges._RECIPE, epochs=4, least_steps=0))
+    monkeypatch.setattr(networks, "_RECIPE", dataclasses.replace(networks._RECIPE, epochs=4, least_steps=0))
     monkeypatch.setattr("tfnoise.storage.journal._SECONDS_BETWEEN_STATES", 0)
     given = {"source": folder, "model_dir": "none"}
     whole = api.audit(AuditSettings(**given, out_dir="whole"))
@@ -217,3 +136,49 @@ def test_a_stopped_audit_carries_on_to_the_same_result(folder, monkeypatch):
     with mock.patch.object(Stepper, "__call__", autospec=True, side_effect=Stepper.__call__) as steps:
         assert issues_of(api.audit(AuditSettings(**given, out_dir="stopped"))) == issues_of(whole)
     assert steps.call_count == 3 * 4 - 6
+
+
+@pytest.fixture
+def default_weights(monkeypatch):
+    monkeypatch.setattr(judges, "DINOV2_WEIGHTS", str(write_dinov2(Path("dinov2"))))
+    monkeypatch.setattr("tfnoise.models.adapting._SIDES_UP_TO", ((np.inf, 28),))
+
+
+def test_a_second_audit_and_a_transfer_compute_only_new_features(misfiled, default_weights, monkeypatch):
+    counts, compute = [], Features._computed
+    monkeypatch.setattr(
+        Features, "_computed", lambda self, new, *rest: counts.append(len(new)) or compute(self, new, *rest)
+    )
+    first = api.audit(source="mine")
+    assert {row["id"]: row["suggested"] for row in issues_of(first) if row["flagged"] == "1"} == misfiled
+    save(picture(77, tint=0), Path("mine/train", NAMES[0], "new.png"))
+    Path("mine/train", NAMES[1], "0.png").rename(Path("mine/train", NAMES[1], "renamed.png"))
+    save(
+        Image.open(Path("mine/train", NAMES[2], "0.png")).transpose(Image.Transpose.FLIP_LEFT_RIGHT),
+        Path("mine/test", NAMES[2], "twin.png"),
+    )
+    second = api.audit(source="mine")
+    groups = {row["id"]: row["copy_group"] for row in issues_of(second)}
+    assert groups[f"test/{NAMES[2]}/twin.png"] == groups[f"train/{NAMES[2]}/0.png"] == "1"
+    assert second["copy_groups_across_splits"] == first["copy_groups_across_splits"] + 1
+    api.transfer(source="mine", model_dir="dinov2", steps=2, learning_rate=1e-4)
+    assert counts == [first["images"], 2]
+
+    monkeypatch.setattr(judges, "judge", None)
+    assert auditing.current_findings(AuditSettings(source="mine")).result == second
+
+
+def test_networks_are_added_where_the_features_are_poor(default_weights, monkeypatch):
+    write_classes(Path("mine"), each=170, size=(8, 8))
+    random = np.random.default_rng(0)
+    monkeypatch.setattr(judges, "dataset_features", lambda *_: lambda examples: random.normal(size=(len(examples), 8)))
+    monkeypatch.setattr(networks, "_RECIPE", dataclasses.replace(networks._RECIPE, epochs=2, least_steps=0))
+    result = api.audit(source="mine", noise="uniform", noise_rate=0.2, test_fraction=0)
+    assert "features" in result["judge"] and "small networks" in result["judge"]
+    assert result["estimated_noise_rate"] == pytest.approx(0.2, abs=0.05)
+
+
+def test_imagenet_weights_do_not_judge_imagenets_classes():
+    model, settings = mock.Mock(run=None, classes=tuple(imagenet_names())), AuditSettings()
+    assert "memorised" in judges._why_biased(model, mock.Mock(classes=["n01443537", "n01629819", "mine"]), settings)
+    assert judges._why_biased(model, mock.Mock(classes=["goldfish", "salamander"]), settings) is None

@@ -9,6 +9,7 @@ from helpers import assert_same_weights, weights_of, write_classes
 from tfnoise import api
 from tfnoise.api import TransferSettings, UserError
 from tfnoise.checks import ridge
+from tfnoise.models.features import Features
 from tfnoise.models.scoring import Scorer
 from tfnoise.transfer import COMMAND
 
@@ -49,7 +50,9 @@ def test_features_leave_the_backbone_alone_and_see_each_image_once(given, target
     seen, call = [], Scorer.__call__
     monkeypatch.setattr(Scorer, "__call__", lambda self, batch: seen.append(batch) or call(self, batch))
     metrics = api.transfer(TransferSettings(**given | {"epochs": 30}, target=target))
-    assert target != "Category" or sum(len(batch) for batch in seen if len(batch.shape) == 4) == 40
+    assert (
+        target != "Category" or sum(len(batch) for batch in seen if len(batch.shape) == 4) == 1 + 40
+    )  # one to trace it
     before, after = backbone(given["model_dir"]), backbone(metrics["run_dir"])
     assert before.keys() == after.keys() and all(before[name].tobytes() == after[name].tobytes() for name in before)
     assert metrics["test_accuracy"] > 0.8
@@ -81,3 +84,20 @@ def test_the_rate_is_the_best_on_held_out_images_and_the_run_resumes(given, mode
 def test_a_model_without_features_is_refused(given):
     with pytest.raises(UserError, match="offers only scores"):
         api.transfer(TransferSettings(**given | {"model_dir": f"{given['model_dir']}/saved_model"}))
+
+
+@pytest.mark.parametrize("target", ["Category", "Noise2_G2"])
+def test_a_rare_class_counts_as_much_as_a_common_one(given, target, monkeypatch):
+    """Two Gaussian classes two deviations apart: the best balanced accuracy is 84%, and at 30 to 1 plain gives 62%."""
+    write_classes(Path("rare/train"), ["common"], each=600, size=(8, 8))
+    write_classes(Path("rare/train"), ["rare"], each=20, size=(8, 8), seed=1)
+    write_classes(Path("rare/test"), ["common", "rare"], each=100, size=(8, 8), seed=2)
+    values = np.random.default_rng(0).normal(size=820)
+
+    def features(self, examples):
+        return np.float32((values[examples.row] + 2 * examples.labels - 1)[:, None] * np.full(192, 0.1))
+
+    monkeypatch.setattr(Features, "__call__", features)
+    given |= {"source": "rare", "target": target, "epochs": 40, "learning_rate": 0.01}
+    assert api.transfer(**given)["balanced_accuracy"] > 0.78
+    assert target != "Category" or api.transfer(**given, balanced=False)["balanced_accuracy"] < 0.7

@@ -16,6 +16,7 @@ FLAGGED_ABOVE = 0.5
 _ROUNDS, _POINTS, _DRAWS = 8, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
+_LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
 _SURE_LURE = 0.2
 
 
@@ -72,6 +73,8 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
     kept = _FEW_FOR_A_CLASS / (_FEW_FOR_A_CLASS + training / classes)  # a judge of few images soon convinces itself
     for _ in range(_ROUNDS):
         mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))
+        if not posteriors and mixture.skill() < _LEAST_SKILL:
+            return _without_a_judge(labels, training, classes)
         posteriors.append(mixture.posterior(train))
         np.multiply(mixture.update(posteriors[-1].typical(1)[0]), 1 - kept, out=targets[:training])
         targets[train, labels[train]] += kept
@@ -90,6 +93,14 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
             np.vstack, zip((probabilities, beliefs), mixture.chances(points, test), strict=True)
         )
     return Estimate(probabilities, beliefs, rate, interval, accuracy, np.zeros(0, int))
+
+
+def _without_a_judge(labels: np.ndarray, training: int, classes: int) -> Estimate:
+    """One that only guesses would go on to invent classes of its own."""
+    shares = np.bincount(labels[:training]).astype(np.float32) / training
+    beliefs = (1 - _USUAL_RATE) * _one_hot(labels, classes) + _USUAL_RATE * shares
+    rate, probabilities = float(doubts(beliefs, labels)[:training].mean()), np.tile(shares, (len(labels), 1))
+    return Estimate(probabilities, beliefs, rate, (0.0, 1 - 1 / classes), float(shares.max()), np.zeros(0, int))
 
 
 def _one_hot(labels: np.ndarray, classes: int) -> np.ndarray:

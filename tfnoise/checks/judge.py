@@ -8,7 +8,7 @@ from tfnoise.checks.ridge import Regression
 
 _MOST_FITTED, _ROWS_AT_ONCE = 60_000, 8192
 _NEIGHBOURS_SAY, _FALL_OFF = 0.2, 2  # a share of the score; nats from the nearest neighbour to the farthest
-_FLOOR, _SHARPNESS = 0.14, 2.5
+_FLOOR, _SHARPNESS = 0.14, 2.9
 
 
 class FeatureJudge:

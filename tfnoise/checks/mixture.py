@@ -15,9 +15,9 @@ from tfnoise.checks.confidence import softmax
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
 _BOX = (-2.0, 2.0), (-8.0, 1.5), (0.0, 0.6)
-_SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 1.5, 0.1
+_SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 5, 0.15
 _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
-_MOST_FITTED, _MOST_TRUSTED = 10_000, 1500  # rows. Past the second, the model's own faults outweigh chance
+_MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
 _PRIOR_MISTAKES = 0.1, 0.3, 1, 3, 10, 1e4  # for each pair of classes
 _PAIRS_COST = 0.06  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
 _SMALL_CLASS = 15  # images, at which the labels have half the say in a class's size
@@ -73,11 +73,17 @@ class Mixture:
         logits -= self._midpoints(logits[: self._training])
         logits -= logits.max(axis=1, keepdims=True)
         # Were the margins Gaussian, twice their mean over their variance would make them log odds. Their tails are
-        # longer, so the prior is centred on half of that.
+        # longer, so half of that is nearer. The prior is centred between that and the judge's own scale.
         margins = -np.partition(logits[self._sample(np.arange(self._training))], -2, axis=1)[:, -2]
-        logits *= np.clip(margins.mean() / (margins.var() + 1e-12), 1, _MOST_SHARPENED)
+        logits *= np.clip(np.sqrt(margins.mean() / (margins.var() + 1e-12)), 1, _MOST_SHARPENED)
         logits -= logits.sum(dtype=np.float64) / (logits.size - len(logits))
         self._scores = logits
+
+    def skill(self) -> float:
+        """By how many standard errors the scores agree with the labels more often than chance would."""
+        labels, verdicts = self._labels[: self._training], self._scores[: self._training].argmax(axis=1)
+        chance = np.bincount(labels)[verdicts].mean() / len(labels)
+        return float((np.mean(verdicts == labels) - chance) / np.sqrt(chance * (1 - chance) / len(labels)))
 
     def posterior(self, rows: np.ndarray, like: Point | None = None) -> Posterior:
         """Of these rows' labels. With `like`, only the odds are left open."""
@@ -166,7 +172,7 @@ class Mixture:
         return (own + (beliefs.sum(axis=1) @ logits - own) / (classes - 1)) / 2
 
     def _sample(self, rows: np.ndarray) -> np.ndarray:
-        most = max(2 * _MOST_TRUSTED, min(_MOST_FITTED, _SCORES_AT_ONCE // len(self._bias)))
+        most = max(3 * _MOST_TRUSTED, min(_MOST_FITTED, _SCORES_AT_ONCE // len(self._bias)))
         return rows if len(rows) <= most else np.random.default_rng(0).choice(rows, most, False)
 
     def _truths(self, log_scale: float, rows: np.ndarray) -> np.ndarray:
