@@ -24,6 +24,7 @@ from tfnoise.settings.probes import ModelSettings
 from tfnoise.storage.outputs import output, refuse_inputs, require_free
 
 MAX_BYTES = 2 * 10**9  # a graph is a protocol buffer, which ends at 2 GiB
+_HEAVY_BYTES, _MEMORY_FACTOR = 2 * 10**8, 40  # the converters keep many copies of the weights
 _BATCH = 8
 # How many images are checked, and how far a score may be off, as a share of the largest.
 _EXACT, _ROUNDED = (16, 1e-3), (256, 0.3)
@@ -42,6 +43,8 @@ def export_model(settings: ExportSettings) -> dict[str, Any]:
     classifier = model.require_classifier("An export")
     if (size := sum(4 * math.prod(weight.shape) for weight in classifier.weights)) > MAX_BYTES:
         raise UserError(f"The weights take {size / 1e9:.1f} GB, which is past the limit of {MAX_BYTES / 1e9:g} GB.")
+    if size > _HEAVY_BYTES:
+        say(f"Converting so large a model may take {_MEMORY_FACTOR * size / 1e9:.0f} GB of memory, or more.")
     description = {"classes": list(model.classes), "resize": model.rule.to_json()}
     own = _own_images(model, settings, count)
     images = _patterns(model, _EXACT[0]) if own is None else own
