@@ -12,6 +12,7 @@ import argparse
 import dataclasses
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from timing import hardware, print_table
@@ -50,7 +51,9 @@ def main() -> None:
 def _features(selection: Selection) -> np.ndarray:
     from tfnoise.models.features import dataset_features
 
-    return dataset_features(api.load_model(_WEIGHTS).classifier, selection.dataset)(selection.train)
+    classifier = api.load_model(_WEIGHTS).classifier
+    assert classifier
+    return dataset_features(classifier, selection.dataset)(selection.train)
 
 
 def _audit(selection: Selection, features: np.ndarray) -> tuple[Crowd, np.ndarray]:
@@ -101,7 +104,7 @@ def annotators(selection: Selection) -> None:
     train, poll = selection.train, poll_of(selection.dataset, selection.label_set)
     assert poll
     rows = {row["annotator"]: row for row in _audit(selection, _features(selection))[0].annotators}
-    images, owners, labels = poll.votes
+    images, owners, labels = poll.votes.where(poll.votes.images < len(train))  # a few have copies among the test images
     counts, is_wrong = np.bincount(owners), labels != train.clean[images]
     true, is_odd = (
         np.bincount(owners, is_wrong) / counts,
@@ -118,7 +121,7 @@ def annotators(selection: Selection) -> None:
     print_table(["Annotators", "Count", "Rank correlation", "Mean error", "Intervals that cover"], cells)
 
 
-def careless(data: dict[str, str]) -> None:
+def careless(data: dict[str, Any]) -> None:
     """The weak judge sees only a few random directions of the features."""
     cells = []
     for noise in ("uniform", "wordnet"):
