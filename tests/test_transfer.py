@@ -50,9 +50,7 @@ def test_features_leave_the_backbone_alone_and_see_each_image_once(given, target
     seen, call = [], Scorer.__call__
     monkeypatch.setattr(Scorer, "__call__", lambda self, batch: seen.append(batch) or call(self, batch))
     metrics = api.transfer(TransferSettings(**given | {"epochs": 30}, target=target))
-    assert (
-        target != "Category" or sum(len(batch) for batch in seen if len(batch.shape) == 4) == 1 + 40
-    )  # one to trace it
+    assert target != "Category" or sum(len(batch) for batch in seen if len(batch.shape) == 4) == 40
     before, after = backbone(given["model_dir"]), backbone(metrics["run_dir"])
     assert before.keys() == after.keys() and all(before[name].tobytes() == after[name].tobytes() for name in before)
     assert metrics["test_accuracy"] > 0.8

@@ -72,7 +72,6 @@ class Features:
     def _computed(self, examples: Examples, pictures: np.ndarray) -> dict[int, np.ndarray]:
         size, found = self._scorer.batch_size, {}
         stored = np.float16 if self._precision == "bfloat16" else np.float32
-        self._scorer(examples[:1].pixels(self._scorer.rule))  # traces it, which two threads must not do at once
         with bar("Computing features", len(examples)) as progress, ThreadPoolExecutor(_STREAMS) as pool:
 
             def batch(some: Examples) -> np.ndarray:
@@ -82,7 +81,10 @@ class Features:
 
             for start in range(0, len(examples), _BATCHES_PER_PART * size):
                 part = slice(start, start + _BATCHES_PER_PART * size)
-                features = np.concatenate(list(pool.map(batch, _parts(examples[part], size)))).astype(stored)
+                batches = _parts(examples[part], size)
+                # The first batch goes alone: it may trace the backbone, which two threads must not do at once.
+                first = [] if start else [batch(next(batches))]
+                features = np.concatenate([*first, *pool.map(batch, batches)]).astype(stored)
                 add_features(self._folder, pictures[part], features)
                 found.update(zip(pictures[part].tolist(), features, strict=True))
         make_room(self._folder)
