@@ -43,5 +43,6 @@ def test_the_lower_packages_load_no_tensorflow():
         for path in (ROOT / "tfnoise" / package).glob("[!_]*.py")
         if path.stem != "pace"  # a process of its own
     ]
+    modules.append("tfnoise.review.serving")  # a stored audit is reviewed without it
     code = f"import sys, {', '.join(modules)}; assert not {{'tensorflow', 'keras'}} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", code], check=True)

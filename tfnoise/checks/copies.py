@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from tfnoise.checks.neighbours import Neighbours, _on_every_core, nearest, top_matches, unit_length
+from tfnoise.checks.neighbours import Neighbours, nearest, on_every_core, top_matches, unit_length
 
 _MARGIN = 0.1  # of each side; frames and captions lie there, and two crops need not share it
 _MIDDLE = np.array([_MARGIN, 1 - _MARGIN], np.float32)
@@ -170,7 +170,7 @@ def _search(thumbnails: np.ndarray, sketches: np.ndarray, proposed: np.ndarray) 
         best = fits.argmax(axis=1)
         return best, fits[np.arange(len(fits)), best]
 
-    found = _on_every_core(search, range(0, len(thumbnails), _PICTURES_AT_ONCE))
+    found = on_every_core(search, range(0, len(thumbnails), _PICTURES_AT_ONCE))
     best, score = map(np.concatenate, zip(*found, strict=True))
     # A nearly symmetric picture fits both ways, and only its detail tells which is right.
     kept = np.flatnonzero(score >= np.maximum(score.reshape(-1, 2).max(axis=1).repeat(2) - _CLOSE_FIT, _LEAST_FIT))
@@ -221,7 +221,7 @@ def _align(thumbnails: np.ndarray, matches: _Matches, samples: int, steps: int) 
         correlation, chance = np.maximum(_product(seen, wanted), _product(softer, wanted)), _chance(wanted)
         return box, (correlation - chance) / (1 - chance + _DOUBT)
 
-    box, score = map(np.concatenate, zip(*_on_every_core(align, range(0, len(matches.score), size)), strict=True))
+    box, score = map(np.concatenate, zip(*on_every_core(align, range(0, len(matches.score), size)), strict=True))
     return matches._replace(box=box, score=score)
 
 

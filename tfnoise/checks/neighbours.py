@@ -42,7 +42,7 @@ def nearest(features: np.ndarray, count: int = NEIGHBOURS) -> Neighbours:
 def top_matches(queries: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For each query, the `count` rows of `keys` with the largest products, in no order, and those products."""
     size = max(256, _SIMILARITIES_AT_ONCE // len(keys))
-    found = _on_every_core(
+    found = on_every_core(
         lambda start: _largest(queries[start : start + size] @ keys.T, count), range(0, len(queries), size)
     )
     rows, values = map(np.concatenate, zip(*found, strict=True))
@@ -77,7 +77,7 @@ def _through_cells(features: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
             columns, similarity[part, :most] = _largest(features[part // _CELLS_SEARCHED] @ keys.T, most)
             rows[part, :most] = members[cell][columns]
 
-    _on_every_core(search, range(cells))
+    on_every_core(search, range(cells))
     columns, best = _largest(similarity.reshape(len(features), -1), count)
     return np.take_along_axis(rows.reshape(len(features), -1), columns, 1), best
 
@@ -86,7 +86,7 @@ def _by_cell(cell_of: np.ndarray, cells: int) -> list[np.ndarray]:
     return np.split(np.argsort(cell_of, kind="stable"), np.bincount(cell_of, minlength=cells).cumsum()[:-1])
 
 
-def _on_every_core(function: Callable[[int], T], items: range) -> list[T]:
+def on_every_core(function: Callable[[int], T], items: range) -> list[T]:
     """BLAS would share out only the products, and the sorting takes as long."""
     with threadpool_limits(1), ThreadPoolExecutor(joblib.cpu_count()) as pool:
         return list(pool.map(function, items))

@@ -97,7 +97,7 @@ def conflict(settings: DataSettings, dataset: Dataset) -> str | None:
 def is_outdated(dataset: Dataset) -> bool:
     """Whether there is a later version, or would be if the source were baked."""
     try:
-        origin = _origin(dataset, None, BakeOptions(**dataset.manifest["options"]).columns)
+        origin = own_origin(dataset)
     except UserError:
         return True
     is_stale = origin and origin.stamp != dataset.manifest["source"]["stamp"]
@@ -187,6 +187,11 @@ def _baked(origin: Located, options: BakeOptions, previous: Dataset | None, fold
     dataset = add_version(origin, options, previous, folder)
     keep_old_label_sets(dataset)
     return dataset
+
+
+def own_origin(dataset: Dataset) -> Located | None:
+    """The source that it was baked from, as it is now; or None if that is gone."""
+    return _origin(dataset, None, BakeOptions(**dataset.manifest["options"]).columns)
 
 
 def _origin(dataset: Dataset, location: str | None, columns: Columns) -> Located | None:

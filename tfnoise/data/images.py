@@ -157,8 +157,13 @@ def bits_for(value: float) -> int:
 
 def is_plain_jpeg(image: Image.Image) -> bool:
     """Whether any JPEG decoder shows this opened file as `view` does."""
-    upright = image.format == "JPEG" and _orientation(image) not in _TURNS
+    upright = image.format == "JPEG" and not has_turn(image)
     return upright and image.mode in ("RGB", "L") and not image.info.get("icc_profile")
+
+
+def has_turn(image: Image.Image) -> bool:
+    """Whether its EXIF orientation turns or mirrors it."""
+    return _orientation(image) in _TURNS
 
 
 def _orientation(image: Image.Image) -> int:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tfnoise.data.baking import BakeOptions
-from tfnoise.data.catalogue import _origin
+from tfnoise.data.catalogue import own_origin
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.images import ResizeRule, open_image, upright_size, view
 from tfnoise.data.sources import Located
@@ -23,7 +22,7 @@ class Original(NamedTuple):
 
 
 def origin_of(dataset: Dataset) -> Located:
-    origin = _origin(dataset, None, BakeOptions(**dataset.manifest["options"]).columns)
+    origin = own_origin(dataset)
     if origin is None:
         raise UserError(
             f"The original images of {dataset.name} are needed, but {dataset.source} is gone or cannot be read. "

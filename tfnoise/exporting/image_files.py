@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tfnoise.data.images import _TURNS, _orientation, open_image
+from tfnoise.data.images import has_turn, open_image
 from tfnoise.data.originals import as_shown
 
 # The first ending is the usual one. Both torchvision and Keras look for these, and for no others in common.
@@ -35,7 +35,7 @@ def image_file(original: bytes | np.ndarray, ending: str, bits: int | None, for_
         return ImageFile(".png", _png(original, bits), is_converted=True)
     ending = ending if ending.lower() in _LOADED[kind] else _LOADED[kind][0]
     # A PNG would have to be decoded to find its EXIF, and seldom has any.
-    return ImageFile(ending, original, is_turned=kind != "PNG" and _orientation(image) in _TURNS)
+    return ImageFile(ending, original, is_turned=kind != "PNG" and has_turn(image))
 
 
 def _png(original: bytes | np.ndarray, bits: int | None) -> bytes:

@@ -1,7 +1,6 @@
 """The rows of a table of people's labels, as they are written."""
 
 import itertools
-import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.decisions import DROP, UNDECIDED
 from tfnoise.data.people.voters import named_voters, sure_voters
 from tfnoise.data.sources.columns import (
+    MISSING,
     PATH_HEADINGS,
     Finder,
     ambiguous_labels,
@@ -27,7 +27,7 @@ from tfnoise.settings.base import comma_list
 from tfnoise.storage.tables import Table, has_heading, read_any_table
 
 _DROP_WORD, _SURE_DROP, _SURE_CLASS = "drop", "!drop", "class:"
-_NO_VOTE = re.compile(r"#?n/?a|<na>|nan|null|none|-1(\.0)?|[-?]", re.IGNORECASE)
+_NO_VOTE = MISSING | {"none", "-1", "-1.0"}
 _CLEAN = ("clean", "clean_label")
 _ANNOTATOR = ("annotator", "annotator_id", "worker", "worker_id", "rater", "rater_id", "labeller", "labeler")
 _NEVER_LABELS = (*_CLEAN, *_ANNOTATOR, "given", "dataset_version", *PATH_HEADINGS)
@@ -101,7 +101,7 @@ class LabelReader:
 
     def is_missing(self, cell: str) -> bool:
         """Blank, or a word such as NA that is no class."""
-        return not cell or (bool(_NO_VOTE.fullmatch(cell)) and not self.is_label(cell))
+        return not cell or (cell.casefold() in _NO_VOTE and not self.is_label(cell))
 
     def _name(self, cell: str, as_decision: bool) -> str:
         classes, place = self._classes, self._index.find(cell)

@@ -21,7 +21,7 @@ _MARKED_SPLITS = {  # the splits of the rows that such a column marks, and of th
     ("is_train", "is_training", "is_training_image"): ("train", "test"),
 }
 _MARKS = {"1": True, "1.0": True, "true": True, "yes": True, "0": False, "0.0": False, "false": False, "no": False}
-_MISSING = frozenset("na n/a #n/a #na <na> nan -nan null ? -".split())
+MISSING = frozenset("na n/a #n/a #na <na> nan -nan null ? -".split())  # as spreadsheets, R and pandas write it
 _WHOLE = re.compile(r"(-?\d+)(\.0*)?", re.ASCII)
 _ROWS_TRIED = 200
 
@@ -133,7 +133,7 @@ def class_names(columns: Sequence[tuple[Table, list[str]]]) -> dict[str, str | N
     """The class that each cell of these columns means, or None for a missing label."""
     cells = {cell for _, column in columns for cell in column}
     blank = {cell for cell in cells if not cell or means_unlabelled(cell)}
-    doubtful = {cell for cell in cells if cell.casefold() in _MISSING}
+    doubtful = {cell for cell in cells if cell.casefold() in MISSING}
     numbers = {cell: whole[1] for cell in cells if (whole := _WHOLE.fullmatch(cell))}
     if cells - blank - doubtful == numbers.keys():
         absent = "-1" if {"0", "1"} <= set(numbers.values()) and "-2" not in numbers.values() else None

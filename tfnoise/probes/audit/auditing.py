@@ -112,8 +112,10 @@ def _summary(selection: Selection, verdict: Verdict, crowd: Crowd, score: np.nda
     dataset, examples, training = selection.dataset, selection.train + selection.test, len(selection.train)
     estimate, pictures, classes = verdict.estimate, verdict.pictures, dataset.classes
     agreement = float(np.mean(estimate.probabilities.argmax(axis=1) == examples.labels))
-    rate = float(score[:training].mean())  # with several votes it is not the judge's alone
-    interval = [min(estimate.interval[0], rate), max(estimate.interval[1], rate)]
+    # Several votes move the rate away from the judge's own. The interval then has its margins around both.
+    rate, (low, high) = float(score[:training].mean()), estimate.interval
+    shift = rate - estimate.rate
+    interval = [max(0.0, min(low, low + shift, rate)), min(1.0, max(high, high + shift, rate))]
     groups = pictures.copy_group
 
     def groups_across(sides: np.ndarray) -> int:

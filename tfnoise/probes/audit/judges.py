@@ -112,5 +112,6 @@ def _with_networks(
         if max(agreements) < agreements[0] + _LEAST_GAIN:
             say("The networks add nothing, so the features judge alone.")
             return None
-    share = _SHARES[np.argmax(agreements)]
+    # A tie goes to the networks: features that change no verdict would only make the blend less sure.
+    _, share = max(zip(agreements, _SHARES, strict=True))
     return (1 - share) * own + share * theirs

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from tfnoise.checks.copies import find_copies
-from tfnoise.checks.neighbours import Neighbours, _on_every_core
+from tfnoise.checks.neighbours import Neighbours, on_every_core
 from tfnoise.checks.outliers import find_outliers
 from tfnoise.checks.quality import find_poor_quality, measure_quality
 from tfnoise.data.dataset import Dataset, Examples
@@ -69,7 +69,7 @@ def _read(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
             thumbnails[row] = np.asarray(grey.resize((side, side), Image.Resampling.HAMMING))
         return measure_quality(pixels)
 
-    return thumbnails, np.concatenate(_on_every_core(read, range(0, len(examples), size)))
+    return thumbnails, np.concatenate(on_every_core(read, range(0, len(examples), size)))
 
 
 def _small_photo(stored: bytes) -> np.ndarray:
