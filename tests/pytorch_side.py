@@ -64,5 +64,27 @@ def photos(model, weights, folder):
     return {"pixels": pixels[:32].permute(0, 2, 3, 1).numpy(), "logits": logits.numpy()}
 
 
+@torch.no_grad()
+def transformers(names, sizes):
+    """Writes small ones of timm's as its Hub does, and gives their last tokens for images of each size."""
+    import timm
+
+    torch.manual_seed(0)
+    results, shape = {}, {"embed_dim": 128, "num_heads": 2, "depth": 2, "num_classes": 0}
+    for name in names:
+        network = timm.create_model(name, img_size=112, dynamic_img_size=True, **shape).eval()
+        for weight in network.parameters():  # as they start, the biases and the layers' gains would hide mistakes
+            weight += 0.1 * torch.randn_like(weight)
+        Path(name).mkdir()
+        safetensors.torch.save_file(network.state_dict(), f"{name}/model.safetensors")
+        Path(name, "config.json").write_text(json.dumps({"architecture": name}))
+        for number, size in enumerate(sizes):
+            images = torch.randn(2, *size, 3)
+            results[f"{name}/images{number}"] = images.numpy()
+            results[f"{name}/tokens{number}"] = network.forward_features(images.permute(0, 3, 1, 2)).numpy()
+    return results
+
+
 if __name__ == "__main__":
-    np.savez("theirs.npz", **{"steps": steps, "photos": photos}[sys.argv[1]](**json.loads(sys.argv[2])))
+    task = {"steps": steps, "photos": photos, "transformers": transformers}[sys.argv[1]]
+    np.savez("theirs.npz", **task(**json.loads(sys.argv[2])))

@@ -104,6 +104,18 @@ def test_three_sgd_steps_match_for_every_network(monkeypatch, model, recipe, sid
     assert ours < max(3e-3, 10 * theirs)
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("timm"), reason="timm is not installed")
+def test_transformers_give_timms_features_at_any_size():
+    names = "vit_small_patch14_dinov2", "vit_base_patch16_clip_224", "vit_base_patch16_clip_quickgelu_224"
+    theirs = in_pytorch("transformers", names=names, sizes=[(112, 112), (112, 224)])
+    for name in names:
+        backbone = api.load_model(name).keras.backbone
+        for number in range(2):
+            images, tokens = (theirs[f"{name}/{kind}{number}"] for kind in ("images", "tokens"))
+            pooled = [tokens[:, 0]] if "clip" in name else [tokens[:, 0], tokens[:, 1:].mean(axis=1)]
+            np.testing.assert_allclose(backbone(tf.constant(images)), np.hstack(pooled), atol=1e-4, err_msg=name)
+
+
 @pytest.mark.realdata
 @pytest.mark.parametrize("model", ["resnet50", "densenet121"])
 def test_imagenet_weights_give_torchvisions_logits_and_top_1(real_data, model):

@@ -93,6 +93,12 @@ def test_the_review_loop(misfiled, other_run, tmp_path):
     assert before == {path: path.read_bytes() for path in Path("mine").rglob("*.png")}
 
 
+def test_a_classifier_object_judges_as_its_run_does(misfiled, other_run):
+    by_run, by_object = (api.audit("mine", model_dir=one) for one in (other_run, api.load_model(other_run).keras))
+    assert by_object["estimated_noise_rate"] == by_run["estimated_noise_rate"]
+    assert {row["id"] for row in issues_of(by_object)[:4]} == set(misfiled)
+
+
 def test_a_model_that_trained_on_the_images_is_not_the_judge(other_run, split_folder, monkeypatch, capsys):
     shutil.copytree(split_folder, "copy")
     Path("copy/train/cat/0.png").rename("copy/train/dog/moved.png")
@@ -175,7 +181,9 @@ def test_networks_are_added_where_the_features_are_poor(default_weights, monkeyp
     monkeypatch.setattr(networks, "_RECIPE", dataclasses.replace(networks._RECIPE, epochs=2, least_steps=0))
     result = api.audit(source="mine", noise="uniform", noise_rate=0.2, test_fraction=0)
     assert "features" in result["judge"] and "small networks" in result["judge"]
-    assert result["estimated_noise_rate"] == pytest.approx(0.2, abs=0.05)
+    wrong = np.mean([not row["id"].startswith(row["given"]) for row in issues_of(result)])
+    assert result["estimated_noise_rate"] == pytest.approx(wrong, abs=0.03)
+    assert result["noise_rate_interval"][0] < wrong < result["noise_rate_interval"][1]
 
 
 def test_imagenet_weights_do_not_judge_imagenets_classes():

@@ -13,7 +13,7 @@ from tfnoise.checks.neighbours import Neighbours, unit_length
 from tfnoise.checks.quality import class_medians
 
 _NEIGHBOURS_ASKED = 5  # for their classes
-_SHORTFALL = 0.4  # of the usual similarity to a centre
+_SHORTFALL = 0.35  # of the usual similarity to a centre
 _SCATTERS = 3, 9  # the bounds on that, in median absolute deviations
 _LEAST_SCATTER = 0.003
 _FEWEST_ROWS = 10

@@ -31,13 +31,10 @@ def described(value: Any, seen: set[int]) -> str:
     elif isinstance(value, functools.partial):
         parts = [value.func, value.args, value.keywords]
     elif hasattr(value, "get_weights"):  # a Keras model, whose layers' names count all the layers in the process
-        layers = [
-            (type(one), _unnamed(one.get_config()) if not hasattr(one, "layers") else None)
-            for one in value._flatten_layers()
-        ]
-        parts = [layers, value.get_weights()]
+        layers = [(type(one), None if hasattr(one, "layers") else _config(one)) for one in value._flatten_layers()]
+        parts = [layers, value.get_weights(), *([value.blueprint.to_json()] if hasattr(value, "blueprint") else [])]
     elif hasattr(value, "get_config"):
-        parts = [type(value), _unnamed(value.get_config())]
+        parts = [type(value), _config(value)]
     elif hasattr(value, "__array__"):
         parts = [zlib.crc32(value.__array__().tobytes())]
     else:
@@ -63,5 +60,9 @@ def _names_in(code: types.CodeType) -> list[str]:
     ]
 
 
-def _unnamed(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key != "name"}
+def _config(value: Any) -> dict[str, Any]:
+    try:
+        config = value.get_config()
+    except NotImplementedError:  # Keras makes none for a layer that takes objects or *args
+        config = {key: one for key, one in vars(value).items() if key[0] != "_" and isinstance(one, int | float | str)}
+    return {key: one for key, one in config.items() if key not in ("name", "built")}
