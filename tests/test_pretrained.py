@@ -13,7 +13,7 @@ from tfnoise import api
 from tfnoise.api import UserError
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.classifier import Blueprint, Classifier
-from tfnoise.models.features import dataset_features
+from tfnoise.models.features import Features, dataset_features
 from tfnoise.models.resampling import bicubic
 from tfnoise.runtime.backend import tf
 from tfnoise.storage import feature_cache
@@ -33,7 +33,7 @@ def by_pillow(maps, height, width):
 
 
 def by_definition(weights, image):
-    """DINOv2's class token and mean patch, for one standardised image, from the file's own names."""
+    """DINOv2's class token, its mean patch and the first block's, for a standardised image, by the file's names."""
 
     def dense(name, values):
         return values @ weights[f"{name}.weight"].reshape(-1, values.shape[-1]).T + weights[f"{name}.bias"]
@@ -52,6 +52,7 @@ def by_definition(weights, image):
     tokens += by_pillow(places[1:].reshape(3, 3, -1), rows, columns).reshape(tokens.shape)
     tokens = np.vstack([weights["embeddings.cls_token"][0] + places[0], tokens])
     for block in ("encoder.layer.0", "encoder.layer.1"):
+        earlier = norm("layernorm", tokens[1:].mean(axis=0, keepdims=True))[0]
         parts = (
             dense(f"{block}.attention.attention.{part}", norm(f"{block}.norm1", tokens))
             for part in ("query", "key", "value")
@@ -64,7 +65,7 @@ def by_definition(weights, image):
             f"{block}.mlp.fc2", hidden * (1 + erf(hidden / 2**0.5)) / 2
         )
     tokens = norm("layernorm", tokens)
-    return np.concatenate([tokens[0], tokens[1:].mean(axis=0)])
+    return np.concatenate([tokens[0], tokens[1:].mean(axis=0), earlier])
 
 
 @pytest.mark.parametrize(("channels", "size"), [(3, (28, 9)), (8, (5, 40))])
@@ -77,7 +78,7 @@ def test_the_transformer_is_the_one_defined_at_any_size_and_in_16_bits(dinov2):
     backbone, weights = api.load_model(dinov2).keras.backbone, safetensors.numpy.load_file(dinov2 / "model.safetensors")
     for size in ((42, 42), (28, 70)):
         images = np.random.default_rng(0).standard_normal((2, *size, 3), np.float32)
-        expected = [by_definition(weights, image) for image in images]
+        expected = [by_definition(weights, image)[:256] for image in images]
         np.testing.assert_allclose(backbone(tf.constant(images)), expected, atol=2e-4)
     traced = tf.function(backbone, [tf.TensorSpec([None, *size, 3], tf.bfloat16)], autograph=False)
     np.testing.assert_allclose(traced(tf.cast(images, tf.bfloat16)), expected, atol=0.15)
@@ -135,6 +136,24 @@ def test_features_are_cached_by_weights_size_and_picture_within_a_limit(dinov2, 
     monkeypatch.setattr(feature_cache, "MOST_BYTES", 1)
     np.testing.assert_allclose(dataset_features(source, dataset, 28)(examples), first + 1, atol=0.02)
     assert len(list(cache.iterdir())) == 1
+
+
+def test_a_transfer_adds_earlier_blocks_to_the_audits_features_and_computes_none_again(dinov2, folder, monkeypatch):
+    dataset = api.open_dataset(folder)
+    audited = dataset_features(api.load_model(dinov2).keras, dataset, 28)(dataset.examples)
+    monkeypatch.delattr(Features, "_computed")
+    run = api.load_model(api.transfer(folder, model_dir=dinov2, network_size=28, learning_rate=1e-4, steps=2)).keras
+    cached, weights = (
+        Features(run, dataset)(dataset.examples),
+        safetensors.numpy.load_file(dinov2 / "model.safetensors"),
+    )
+    np.testing.assert_array_equal(cached[:, :256], audited)
+    image = (dataset.examples[:1].pixels()[0] / 255 - run.pixel_mean.numpy()) / run.pixel_std.numpy()
+    expected = by_definition(weights, by_pillow(image.astype(np.float32), 28, 28))
+    np.testing.assert_allclose(cached[0], expected, atol=0.15)
+    np.testing.assert_allclose(
+        run.features(tf.cast(dataset.examples[:1].pixels(), "float32") / 255)[0], expected, atol=1e-3
+    )
 
 
 def test_a_stopped_transfer_of_release_0_3_keeps_its_default_model_and_plain_classes(dinov2, folder, monkeypatch):

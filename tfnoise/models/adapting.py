@@ -30,5 +30,7 @@ def transferred(
         shown = rule.height * rule.width / (examples.height.astype(float) * examples.width)
         if is_frozen and shown.mean() < _LEAST_SHOWN:
             rule = dataclasses.replace(rule, whole=True, interpolation="bicubic")
+        if is_frozen and not source.transformer.is_clip:
+            source = dataclasses.replace(source, transformer=source.transformer._replace(pools_earlier=True))
     size = None if (side := network_size or side) == own or source.custom else side
     return dataclasses.replace(source, classes=tuple(dataset.classes), rule=rule, mirrors=False, network_size=size)

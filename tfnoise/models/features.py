@@ -29,15 +29,21 @@ _STREAMS = 2  # while one batch is in a step that uses one core, the other takes
 class Features:
     """Each picture passes through the backbone once, whatever it is called and in whichever dataset it is."""
 
-    def __init__(self, classifier: Classifier, dataset: Dataset) -> None:
+    def __init__(self, classifier: Classifier, dataset: Dataset, only_last: bool = False) -> None:
+        """`only_last` gives none of a transformer's earlier blocks. They are cached all the same."""
         self._classifier, self._dataset, blueprint = classifier, dataset, classifier.blueprint
         # Convolutional networks stay in float32: in 16 bits, Winograd's transform rounds too much.
         self._precision = "bfloat16" if blueprint.transformer and native_precision() == "bfloat16" else "float32"
         function = functools.partial(classifier.features, dtype=tf.as_dtype(self._precision))
         self._scorer = Scorer(function, blueprint.rule, blueprint.seen, is_fixed=True)
+        self._columns = {"features": slice(0, classifier.backbone.width)}  # of each array in the cache
         if blueprint.transformer:
             tokens = blueprint.seen[0] * blueprint.seen[1] // blueprint.transformer.patch**2
             self._scorer.batch_size = max(2, _TOKENS_PER_BATCH // tokens)
+            if (last := blueprint.transformer.last_width) < classifier.backbone.width:
+                self._columns = {"features": slice(0, last), "earlier": slice(last, classifier.backbone.width)}
+        self._wanted = ["features"] if only_last else list(self._columns)
+        self._width = self._columns[self._wanted[-1]].stop
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, examples: Examples) -> np.ndarray:
@@ -46,20 +52,20 @@ class Features:
         if len(new):
             parts = _parts(new, _HASHED_AT_ONCE)
             pictures = np.array([content_hash(one) for part in parts for one in part.stored()], np.uint64)
-            found = read_features(self._folder, pictures)
+            found = read_features(self._folder, pictures, self._wanted)
             firsts = np.sort(np.unique(pictures, return_index=True)[1])
             missing = firsts[[one not in found for one in pictures[firsts].tolist()]]
             found |= self._computed(new[missing], pictures[missing]) if len(missing) else {}
             self._known |= zip(new.ids, map(found.__getitem__, pictures.tolist()), strict=True)
         rows = [self._known[image] for image in examples.ids]
-        return np.array(rows, np.float32).reshape(-1, self._classifier.backbone.width)
+        return np.array(rows, np.float32).reshape(-1, self._width)
 
     @functools.cached_property
     def _folder(self) -> Path:
         """Named after all that the features depend on. A user's code shows in what it makes of a fixed image."""
         blueprint, rule = self._classifier.blueprint, self._dataset.rule
         weights = {name: zlib.crc32(one.numpy().tobytes()) for name, one in self._classifier.backbone_weights().items()}
-        code: object = blueprint.transformer or blueprint.model
+        code: object = blueprint.transformer[:-1] if blueprint.transformer else blueprint.model  # whatever it pools
         if blueprint.custom:
             shape = (2, blueprint.rule.height, blueprint.rule.width, 3)
             code = zlib.crc32(
@@ -85,15 +91,17 @@ class Features:
                 # The first batch goes alone: it may trace the backbone, which two threads must not do at once.
                 first = [] if start else [batch(next(batches))]
                 features = np.concatenate([*first, *pool.map(batch, batches)]).astype(stored)
-                add_features(self._folder, pictures[part], features)
-                found.update(zip(pictures[part].tolist(), features, strict=True))
+                arrays = {name: features[:, columns] for name, columns in self._columns.items()}
+                add_features(self._folder, pictures[part], arrays)
+                found.update(zip(pictures[part].tolist(), features[:, : self._width].copy(), strict=True))
         make_room(self._folder)
         return found
 
 
 def dataset_features(source: Classifier, dataset: Dataset, network_size: int | None = None) -> Features:
-    """Those that `transfer` would train on."""
-    return Features(Classifier(transferred(source.blueprint, dataset, network_size)).take_backbone(source), dataset)
+    """The audit's: those that `transfer` would train on, less any from earlier blocks."""
+    classifier = Classifier(transferred(source.blueprint, dataset, network_size)).take_backbone(source)
+    return Features(classifier, dataset, only_last=True)
 
 
 def _parts(examples: Examples, size: int) -> Iterator[Examples]:

@@ -4,6 +4,7 @@ import os
 import shutil
 import uuid
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,22 +23,23 @@ def cache_for(data_folder: Path) -> Path:
     return (cache if data_folder == data else data_folder) / _FOLDER
 
 
-def read_features(folder: Path, pictures: np.ndarray) -> dict[int, np.ndarray]:
-    """Those of these hashes that the folder has."""
+def read_features(folder: Path, pictures: np.ndarray, names: Sequence[str]) -> dict[int, np.ndarray]:
+    """The named arrays' rows, joined, for those of these hashes that the folder has them all for."""
     found: dict[int, np.ndarray] = {}
     for path in sorted(folder.glob("[!.]*.npz")):
         with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(path) as part:
             if (is_wanted := np.isin(stored := part["pictures"], pictures)).any():
-                found |= zip(stored[is_wanted].tolist(), part["features"][is_wanted], strict=True)
+                rows = np.hstack([part[name][is_wanted] for name in names])
+                found |= zip(stored[is_wanted].tolist(), rows, strict=True)
     with suppress(OSError):
         os.utime(folder)
     return found
 
 
-def add_features(folder: Path, pictures: np.ndarray, features: np.ndarray) -> None:
+def add_features(folder: Path, pictures: np.ndarray, arrays: dict[str, np.ndarray]) -> None:
     """Each part has a name of its own, so that several commands can add to one folder."""
     with suppress(OSError):
-        write_arrays(folder / f"{uuid.uuid4().hex}.npz", {"pictures": pictures, "features": features})
+        write_arrays(folder / f"{uuid.uuid4().hex}.npz", {"pictures": pictures} | arrays)
 
 
 def make_room(folder: Path) -> None:

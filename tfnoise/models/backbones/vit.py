@@ -21,10 +21,21 @@ class Shape(NamedTuple):
     depth: int
     patch: int
     grid: int  # patches along each side of the stored position embedding
+    pools_earlier: bool = False  # the features go on with the mean patch of earlier blocks
 
     @property
     def is_clip(self) -> bool:
         return self.family.startswith("clip")
+
+    @property
+    def last_width(self) -> int:
+        """Of the features that come from the last block, which are the first."""
+        return self.width * (1 if self.is_clip else 2)
+
+    @property
+    def earlier_blocks(self) -> list[int]:
+        """They still hold the colours and textures that tell fine classes apart."""
+        return sorted({self.depth * quarter // 4 for quarter in (1, 2, 3)} - {0}) if self.pools_earlier else []
 
     @property
     def network(self) -> Network:
@@ -111,7 +122,7 @@ class Transformer(Backbone):
 
     def __init__(self, random: Random, shape: Shape) -> None:
         super().__init__()
-        self.shape, self.width = shape, shape.width * (1 if shape.is_clip else 2)
+        self.shape, self.width = shape, shape.last_width + shape.width * len(shape.earlier_blocks)
         self.embedding = Dense("patch_embed.proj", random, shape.patch**2 * 3, shape.width)
         self.class_token = self.new_weight("cls_token", np.zeros(shape.width))
         self.positions = self.new_weight("pos_embed", random.normal(0, 0.02, (1 + shape.grid**2, shape.width)))
@@ -136,6 +147,8 @@ class Transformer(Backbone):
             outputs[f"block{number}"] = tf.reshape(tf.reshape(tokens, [-1, count, width])[:, 1:], [-1, *grid, width])
         tokens = tf.reshape(self.last_norm(tf.cast(tokens, tf.float32)), [-1, count, width])
         pooled = [tokens[:, 0]] if self.shape.is_clip else [tokens[:, 0], tf.reduce_mean(tokens[:, 1:], 1)]
+        for number in self.shape.earlier_blocks:  # the last norm brings them to the others' scale
+            pooled.append(self.last_norm(tf.reduce_mean(tf.cast(outputs[f"block{number}"], tf.float32), [1, 2])))
         return outputs | {"features": tf.concat(pooled, 1)}
 
     def _positions(self, grid: tuple[int, int]) -> tf.Tensor:
