@@ -8,6 +8,7 @@ from tfnoise.checks.confidence import fit_scale
 
 _PENALTIES = np.logspace(-2, 2.5, 10)  # relative to the features' total variance
 _MOST_COMPARED = 4000  # rows on which the penalties are compared
+_ROWS_AT_ONCE = 8192
 
 
 class Ridge(NamedTuple):
@@ -30,22 +31,26 @@ class Regression:
         # The basis is [N, rank] and orthonormal, and the features times `_to_basis` give it.
         self._to_basis = axes / np.sqrt(self._powers) if is_tall else centred.T @ axes / self._powers
         self._basis = centred @ self._to_basis if is_tall else axes
+        # For each penalty: the share of each axis that it keeps, and how much of its own target a row then misses.
+        count = len(features)
+        penalties = (_PENALTIES * self._powers.sum() / count).astype(features.dtype)
+        self._shares = self._powers / (self._powers + penalties[:, None])
+        parts = np.array_split(self._basis, 1 + count // _ROWS_AT_ONCE)
+        self._slack = (1 - 1 / count - np.hstack([self._shares @ np.square(part).T for part in parts])).clip(1e-6)
 
     def fit(self, targets: np.ndarray) -> Ridge:
         """The penalty is the one with the least leave-one-out error."""
-        count, targets = len(targets), targets.astype(self._basis.dtype)
+        targets, some = targets.astype(self._basis.dtype), slice(None, None, 1 + len(targets) // _MOST_COMPARED)
         mean = targets.mean(axis=0)
         projected = self._basis.T @ (targets - mean)
 
-        def errors(kept: np.ndarray, rows: slice) -> np.ndarray:
-            basis = self._basis[rows]
-            residuals = targets[rows] - mean - basis @ (kept[:, None] * projected)
-            return residuals / np.maximum(1 - 1 / count - np.einsum("nr,nr,r->n", basis, basis, kept), 1e-6)[:, None]
+        def errors(penalty: int, rows: slice) -> np.ndarray:
+            fitted = self._basis[rows] @ (self._shares[penalty, :, None] * projected)
+            return (targets[rows] - mean - fitted) / self._slack[penalty, rows, None]
 
-        shares = (self._powers / (self._powers + float(one * self._powers.sum() / count)) for one in _PENALTIES)
-        kept = min(shares, key=lambda one: np.square(errors(one, slice(None, None, 1 + count // _MOST_COMPARED))).sum())
-        kernel = self._to_basis @ (kept[:, None] * projected)
-        return Ridge(kernel, mean - self._centre @ kernel, targets - errors(kept, slice(None)))
+        best = min(range(len(_PENALTIES)), key=lambda one: np.square(errors(one, some)).sum())
+        kernel = self._to_basis @ (self._shares[best, :, None] * projected)
+        return Ridge(kernel, mean - self._centre @ kernel, targets - errors(best, slice(None)))
 
 
 def fit_ridge(features: np.ndarray, labels: np.ndarray, classes: int) -> Ridge:
