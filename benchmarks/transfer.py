@@ -1,38 +1,116 @@
-"""`tfnoise transfer` beside Keras's `fit` on a frozen base, and beside scikit-learn's logistic regression."""
+"""`tfnoise transfer` beside an earlier release, scikit-learn's logistic regression, and Keras's `fit`."""
 
 import argparse
+import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from folders import write_folder
+from threadpoolctl import threadpool_limits
 from timing import alone, hardware, print_table
 
 from tfnoise.storage.files import read_json
 
-_SHARE = 0.02
-_COUNTS = range(10, 101, 10)
+_SHARE, _FOLDS = 0.02, 5
+_ROOT = Path(__file__).resolve().parent.parent
+Row = tuple[str, float, float, float]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("modes", "folder"))
-    parser.add_argument("model_dir", help="for modes, a CIFAR-100 run; for folder, ImageNet weights")
-    parser.add_argument("source", help="for modes, CIFAR-10; for folder, CIFAR-100")
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    tasks = parser.add_subparsers(dest="task", required=True)
+    folds = tasks.add_parser("folds", help="the default command on five folds, so that each image is tested once")
+    folds.add_argument("sources", nargs="+", type=Path, help="folders of class folders")
+    folds.add_argument("--release", type=Path, required=True, help="a checkout of the release to compare with")
+    folds.add_argument("--work_dir", type=Path, required=True, help="keeps the runs, so that the benchmark resumes")
+    modes = tasks.add_parser("modes", help="the three modes, from a run to a small share of another dataset")
+    modes.add_argument("model_dir", help="a CIFAR-100 run")
+    modes.add_argument("source", help="CIFAR-10")
+    modes.add_argument("--seeds", nargs="+", type=int, default=[0])
     options = parser.parse_args()
     print(hardware(), "\n")
+    if options.task == "folds":
+        print_table(["Folder", "Method", "Accuracy", "Wrong", "By fold", "The default's lead ± s.e."], [])
+        for source in options.sources:
+            _compare(source, options.release.resolve(), options.work_dir.resolve() / source.name)
+        return
     print_table(["Seed", "Method", "Test accuracy", "Epochs", "Training, s"], [])
     for seed in options.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            task = _modes if options.task == "modes" else _folder
-            for name, accuracy, epochs, seconds in task(options.model_dir, options.source, seed, Path(folder)):
+            for name, accuracy, epochs, seconds in _modes(options.model_dir, options.source, seed, Path(folder)):
                 print(f"| {seed} | {name} | {accuracy:.2%} | {epochs:g} | {seconds:.1f} |", flush=True)
 
 
-Row = tuple[str, float, float, float]
+def _compare(source: Path, release: Path, work: Path) -> None:
+    folds = _write_folds(source, work)
+    earlier = [_command(release, fold, work / "earlier") for fold in folds]
+    runs = [_command(_ROOT, fold, work / "today") for fold in folds]
+    default, images = (np.array([run[key] for run in runs]) for key in ("test_accuracy", "test_images"))
+    for name, accuracies in (
+        ("Default", default),
+        ("The earlier release's default", np.array([run["test_accuracy"] for run in earlier])),
+        ("Logistic regression", np.array(alone(_regressions, [run["run_dir"] for run in runs]))),
+    ):
+        lead, wrong = 100 * (default - accuracies), (1 - accuracies) @ images
+        cells = (
+            f"{1 - wrong / images.sum():.2%} | {wrong:.0f} of {images.sum():,}",
+            " ".join(f"{100 * one:.1f}" for one in accuracies),
+            "" if accuracies is default else f"{lead.mean():+.2f} ± {lead.std(ddof=1) / _FOLDS**0.5:.2f}",
+        )
+        print(f"| {source.name} | {name} | {' | '.join(cells)} |", flush=True)
+
+
+def _write_folds(source: Path, work: Path) -> list[Path]:
+    """Each as a source with its own splits, which every release then shares."""
+    random = np.random.default_rng(0)
+    images = [one for name in sorted(source.iterdir()) for one in random.permutation(np.array(sorted(name.iterdir())))]
+    folds = [work / f"fold{fold}" for fold in range(_FOLDS)]
+    for fold, root in enumerate(folds):
+        for number, image in enumerate(images):
+            folder = root / ("test" if number % _FOLDS == fold else "train") / image.parent.name
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(image, folder)
+    return folds
+
+
+def _command(checkout: Path, fold: Path, work: Path) -> dict[str, Any]:
+    """That checkout's `transfer`, with no flags but those for its folders."""
+    run = work / "runs" / fold.name
+    if not (run / "metrics.json").exists():
+        flags = f"--source={fold}", f"--data_dir={work / 'data'}", f"--run_dir={run}"
+        environment = os.environ | {"PYTHONPATH": str(checkout)}
+        command = [sys.executable, "-m", "tfnoise.transfer", *flags]
+        subprocess.run(command, cwd=checkout, env=environment, stdout=sys.stderr, check=True)
+    return read_json(run / "metrics.json")
+
+
+def _regressions(runs: list[str]) -> list[float]:
+    """On each run's own features. Five-fold cross-validation chooses the penalty, and whether to standardise."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    from tfnoise import api
+    from tfnoise.models.features import Features
+    from tfnoise.models.subjects import dataset_for
+
+    def accuracy(run: str) -> float:
+        model = api.load_model(run)
+        dataset = dataset_for(model, api.DataSettings())
+        features = Features(model.require_classifier("The benchmark"), dataset)
+        steps = Pipeline([("scale", StandardScaler()), ("fit", LogisticRegression(max_iter=1000))])
+        search = GridSearchCV(steps, {"scale__with_std": (False, True), "fit__C": np.logspace(-3, 2, 6)})
+        search.fit(features(dataset.train), dataset.train.labels)
+        return search.score(features(dataset.test), dataset.test.labels)
+
+    with threadpool_limits(1):  # these products are too small to share
+        return [accuracy(run) for run in runs]
 
 
 def _modes(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
@@ -41,17 +119,6 @@ def _modes(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
     rate = read_json(folder / "features" / "metrics.json")["learning_rate"]
     unsearched: Row = alone(_transfer, run_dir=folder / "given", learning_rate=rate, **given)
     return [*rows, ("features, its rate given", *unsearched[1:]), alone(_keras_fit, given, round(rows[0][2]))]
-
-
-def _folder(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
-    from tfnoise.data.catalogue import open_dataset
-    from tfnoise.settings.data import DataSettings
-
-    dataset = open_dataset(DataSettings(source=source))
-    write_folder(folder / "new" / "train", dataset, dataset.train, _COUNTS, seed)
-    write_folder(folder / "new" / "test", dataset, dataset.test, [100] * len(_COUNTS), seed)
-    given = {"source": folder / "new", "data_dir": folder / "data", "seed": seed}
-    return [alone(_transfer, model_dir=model_dir, run_dir=folder / "run", **given), alone(_regression, folder / "run")]
 
 
 def _transfer(**given: Any) -> Row:
@@ -90,27 +157,6 @@ def _keras_fit(given: dict[str, Any], epochs: int) -> Row:
     model = fitted([base], train, rate)
     seconds = time.perf_counter() - started
     return "Keras fit, frozen base", accuracy(model), epochs, seconds
-
-
-def _regression(run: Path) -> Row:
-    """On the run's own features, with the penalty and whether to standardise chosen by five-fold cross-validation."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import GridSearchCV
-    from sklearn.pipeline import Pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    from tfnoise import api
-    from tfnoise.models.features import Features
-    from tfnoise.models.subjects import dataset_for
-
-    model = api.load_model(api.ModelSettings(model_dir=str(run)))
-    dataset, features = dataset_for(model, api.DataSettings()), Features(model.require_classifier("The benchmark"))
-    started = time.perf_counter()
-    steps = Pipeline([("scale", StandardScaler()), ("fit", LogisticRegression(max_iter=1000))])
-    search = GridSearchCV(steps, {"scale__with_std": (False, True), "fit__C": np.logspace(-3, 2, 6)})
-    search.fit(features(dataset.train), dataset.train.labels)
-    seconds = time.perf_counter() - started
-    return "scikit-learn", search.score(features(dataset.test), dataset.test.labels), 0, seconds
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def small():
 
 def test_each_runtime_gives_the_scores_without_tfnoise(finished_runs):
     """Both heads, a transformer, and a user's backbone behind antialiased shrinking."""
-    shape = Shape("dinov2", 64, 1, 4, 3)
+    shape = Shape("dinov2", 64, 2, 4, 3, pools_earlier=True)
     Classifier(Blueprint("vit", NAMES, ResizeRule(16, 16), network_size=8, transformer=shape)).save("vit.keras")
     with_backbone(layers.SeparableConv2D(4, 3, activation="silu"), layers.BatchNormalization()).save("own.keras")
     sources = {name: run["run_dir"] for name, run in finished_runs.items()} | {"vit": "vit.keras", "own": "own.keras"}
