@@ -170,7 +170,7 @@ def open_dataset(settings: DataSettings | Any = None, **keywords: Any) -> "Datas
 
 
 def load_model(settings: ModelSettings | Any = None, **keywords: Any) -> "Model":
-    """Opens a run, ImageNet weights, a SavedModel or a Keras model."""
+    """Opens a run, pretrained weights, a SavedModel or a Keras model."""
     return _call("models.loading:open_model", ModelSettings, "model_dir", settings, keywords)
 
 

@@ -1,4 +1,4 @@
-"""Any classifier that can be measured: a run, ImageNet weights or a user's own."""
+"""Any classifier that can be measured: a run, pretrained weights or a user's own."""
 
 import zlib
 from collections.abc import Callable
@@ -84,6 +84,6 @@ class Model:
                 "In Python, give the file, the function or the model as plugin=."
             )
         raise UserError(
-            f"{purpose} needs a run or ImageNet weights, but {self.path} offers only scores. "
+            f"{purpose} needs a run or pretrained weights, but {self.path} offers only scores. "
             "For a run, give its folder rather than its saved_model."
         )
