@@ -91,9 +91,8 @@ def _command(checkout: Path, fold: Path, work: Path) -> dict[str, Any]:
 
 def _regressions(runs: list[str]) -> list[float]:
     """On each run's own features. Five-fold cross-validation chooses the penalty, and whether to standardise."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import GridSearchCV
-    from sklearn.pipeline import Pipeline
+    from sklearn.linear_model import LogisticRegressionCV
+    from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
     from tfnoise import api
@@ -104,10 +103,14 @@ def _regressions(runs: list[str]) -> list[float]:
         model = api.load_model(run)
         dataset = dataset_for(model, api.DataSettings())
         features = Features(model.require_classifier("The benchmark"), dataset)
-        steps = Pipeline([("scale", StandardScaler()), ("fit", LogisticRegression(max_iter=1000))])
-        search = GridSearchCV(steps, {"scale__with_std": (False, True), "fit__C": np.logspace(-3, 2, 6)})
-        search.fit(features(dataset.train), dataset.train.labels)
-        return search.score(features(dataset.test), dataset.test.labels)
+        train, fits = features(dataset.train), []
+        for with_std in (False, True):
+            search = LogisticRegressionCV(
+                Cs=np.logspace(-3, 2, 6), l1_ratios=(0,), scoring="accuracy", max_iter=1000, use_legacy_attributes=False
+            )
+            fit = make_pipeline(StandardScaler(with_std=with_std), search).fit(train, dataset.train.labels)
+            fits.append((search.scores_.mean(axis=0).max(), with_std, fit))
+        return max(fits)[2].score(features(dataset.test), dataset.test.labels)
 
     with threadpool_limits(1):  # these products are too small to share
         return [accuracy(run) for run in runs]
