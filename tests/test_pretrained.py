@@ -14,7 +14,7 @@ from tfnoise.api import UserError
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.models.features import Features, dataset_features
-from tfnoise.models.resampling import bicubic
+from tfnoise.models.resampling import resized
 from tfnoise.runtime.backend import tf
 from tfnoise.storage import feature_cache
 from tfnoise.training.loop import Loop
@@ -71,7 +71,7 @@ def by_definition(weights, image):
 @pytest.mark.parametrize(("channels", "size"), [(3, (28, 9)), (8, (5, 40))])
 def test_resizing_is_pillows(channels, size):
     maps = np.random.default_rng(0).random((11, 17, channels), np.float32)
-    np.testing.assert_allclose(bicubic(tf.constant(maps[None]), size)[0], by_pillow(maps, *size), atol=1e-5)
+    np.testing.assert_allclose(resized(tf.constant(maps[None]), size)[0], by_pillow(maps, *size), atol=1e-5)
 
 
 def test_the_transformer_is_the_one_defined_at_any_size_and_in_16_bits(dinov2):

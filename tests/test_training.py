@@ -156,7 +156,7 @@ def test_among_many_classes_the_warm_up_teaches_a_linear_map_of_one_strength(cla
 
 
 def test_float16_skips_a_step_that_overflows_and_halves_the_scale(split_folder, monkeypatch):
-    monkeypatch.setattr("tfnoise.training.step._FIRST_LOSS_SCALE", 2.0**40)
+    monkeypatch.setattr("tfnoise.training.loss_scaling._FIRST_SCALE", 2.0**40)
     train(split_folder, precision="float16", epochs=0.5, run_dir="run")
     state, _ = read_weights(max(Path("run/checkpoints").glob("step-*")))
     assert state["optimizer.loss_scale"] == 2.0**37 and not state["head.output.bias"].any()

@@ -12,7 +12,7 @@ from tfnoise.models.backbones.custom import Custom, CustomBackbone
 from tfnoise.models.backbones.vit import Shape
 from tfnoise.models.heads import Head, OneHotHead, TensorHead
 from tfnoise.models.layers import BuiltModel, running_statistics, training_pass
-from tfnoise.models.resampling import bicubic
+from tfnoise.models.resampling import linear, resized
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.settings.choices import NETWORKS
@@ -190,13 +190,14 @@ class Classifier(BuiltModel):
 
     def _resized(self, images: tf.Tensor) -> tf.Tensor:
         if self.blueprint.transformer:
-            return bicubic(images, self.blueprint.seen)
+            return resized(images, self.blueprint.seen)
         if self.blueprint.network_size is None and not (
             self.blueprint.custom and images.shape[1] > self.blueprint.seen[0]
         ):
             return images
         seen = self.blueprint.seen
-        return tf.image.resize(images, seen, antialias=seen[0] < images.shape[1])
+        # TensorFlow's antialiased resizing has no kernel for a GPU or for XLA.
+        return resized(images, seen, linear) if seen[0] < images.shape[1] else tf.image.resize(images, seen)
 
 
 def assign_weights(variables: Mapping[str, keras.Variable], values: Mapping[str, np.ndarray]) -> None:

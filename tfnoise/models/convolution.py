@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tfnoise.models.gpus import on_cpu
 from tfnoise.models.processor import HAS_NARROW_VECTORS
 from tfnoise.runtime.backend import tf
 
@@ -49,12 +50,6 @@ def weight_work() -> AbstractContextManager:
     return tf.init_scope() if _are_weights_fixed.get() else nullcontext()
 
 
-@functools.cache
-def on_cpu() -> bool:
-    """cuDNN chooses its own algorithms, so GPUs get the plain forms."""
-    return not tf.config.get_visible_devices("GPU")
-
-
 def never_alone(network: Callable[[tf.Tensor], T], batch: tf.Tensor) -> T:
     """`network(batch)`, with a lone example doubled: under AVX2, oneDNN is 150 times slower on one than on two."""
     if is_plain() or batch.shape[0] not in (None, 1):
@@ -68,7 +63,7 @@ def convolve(images: tf.Tensor, kernel: tf.Tensor, stride: int = 1) -> tf.Tensor
     """[N, H, W, C] with an odd [k, k, C, K] kernel, padded with zeros on both sides as PyTorch pads."""
     _, height, width, channels = images.shape
     size = kernel.shape[0]
-    if size == 3 and stride == 1 and on_cpu() and not is_plain():
+    if size == 3 and stride == 1 and on_cpu() and not is_plain():  # cuDNN chooses its own algorithms
         # Without AVX-512, arithmetic is dearer than memory traffic.
         by_axis = HAS_NARROW_VECTORS and images.dtype == tf.float32 and min(height, width) > 4
         if _suits_winograd(height * width, channels, kernel.shape[3], by_axis):

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from tfnoise.models.convolution import convolve, on_cpu, weight_work
+from tfnoise.models.convolution import convolve, weight_work
+from tfnoise.models.gpus import on_cpu
 from tfnoise.runtime.backend import keras, tf
 
 Random = np.random.Generator

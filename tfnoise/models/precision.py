@@ -1,12 +1,7 @@
 """The fastest arithmetic that the devices have natively."""
 
+from tfnoise.models.gpus import gpu_capabilities
 from tfnoise.models.processor import HAS_BFLOAT16
-from tfnoise.runtime.backend import tf
-
-
-def gpu_capabilities() -> list[tuple[int, int] | None]:
-    gpus = tf.config.get_visible_devices("GPU")
-    return [tf.config.experimental.get_device_details(gpu).get("compute_capability") for gpu in gpus]
 
 
 def native_precision() -> str:

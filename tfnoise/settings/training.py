@@ -31,7 +31,9 @@ class RunSettings(CodebookSettings):
         "Images in one update, over all devices. Default: the recipe's.", limit=at_least(2)
     )
     micro_batch: int | None = original(
-        None, "Most images in one pass on one device. Default: what fits in about 5 GB.", limit=at_least(2)
+        None,
+        "Most images in one pass on one device. Default: what fits in a GPU's memory, or in 5 GB on a CPU.",
+        limit=at_least(2),
     )
     learning_rate: float | None = resolved("Peak learning rate. Default: the recipe's.", limit=POSITIVE)
     flip: bool | None = resolved("Mirror training images. Default: unless that turns one class into another.")
@@ -44,7 +46,7 @@ class RunSettings(CodebookSettings):
     precision: str | None = original(
         None, "Arithmetic for training. Default: the fastest that the device has natively.", choices=PRECISIONS
     )
-    xla: bool | None = original(None, "Compile the gradient with XLA. Default: on GPUs only.")
+    xla: bool | None = original(None, "Compile the training step with XLA. Default: on GPUs only.")
     checkpoint_seconds: float = setting(30.0, "Least time between checkpoints.", limit=at_least(0), role=Role.PLACE)
     run_dir: str | None = setting(
         None, "Folder for the run. Default: under runs/, named after the settings.", role=Role.PLACE

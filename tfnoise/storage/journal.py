@@ -40,17 +40,24 @@ class Journal:
 
     def steps(self, name: str, count: int, variables: Sequence[Any]) -> Iterator[int]:
         """The steps of a loop that are left. `variables` are all its state: they are restored, and saved at times."""
-        first = 0
-        if state := self.load(name):
-            first = int(state["step"])
-            for number, variable in enumerate(variables):
-                variable.assign(state[str(number)])
-        for step in range(first, count):
+        for step in range(self.restore(name, variables), count):
             yield step
-            if self._folder and time.monotonic() >= self._due:
-                values = {str(number): variable.numpy() for number, variable in enumerate(variables)}
-                self.save(name, values | {"step": np.array(step + 1)})
-                self._due = time.monotonic() + _SECONDS_BETWEEN_STATES
+            self.keep(name, step + 1, variables)
+
+    def restore(self, name: str, variables: Sequence[Any]) -> int:
+        """Returns the number of steps that had been taken."""
+        if not (state := self.load(name)):
+            return 0
+        for number, variable in enumerate(variables):
+            variable.assign(state[str(number)])
+        return int(state["step"])
+
+    def keep(self, name: str, steps: int, variables: Sequence[Any]) -> None:
+        """Saves them, if that was last done long enough ago."""
+        if self._folder and time.monotonic() >= self._due:
+            values = {str(number): variable.numpy() for number, variable in enumerate(variables)}
+            self.save(name, values | {"step": np.array(steps)})
+            self._due = time.monotonic() + _SECONDS_BETWEEN_STATES
 
     def load(self, name: str) -> Arrays | None:
         return read_arrays(self._folder / f"{name}.npz") if self._folder else None

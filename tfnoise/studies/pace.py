@@ -25,7 +25,7 @@ from tfnoise.training.recipes import Plan, make_plan
 from tfnoise.training.step import Stepper
 from tfnoise.training.trainer import design_for
 
-_SECONDS_TIMED = 1.0
+_SECONDS_TIMED, _MOST_STEPS = 1.0, 10**6
 _AROUND_PER_LOADING = 2.5  # starting, tracing and the export take this many times as long as the imports
 _SCORED_PER_TRAINED = 1.5  # images, in the same time: scoring has no gradient, but is float32
 
@@ -37,7 +37,8 @@ def _working_seconds(settings: TrainSettings) -> float:
     dataset = _open(data)
     blueprint, recipe = _design(settings.model, settings.recipe, dataset)
     images = max(2, round(len(dataset.train) * settings.train_fraction * (1 - settings.validation_fraction)))
-    plan = make_plan(settings, recipe, blueprint.network, images, math.prod(blueprint.seen), devices.replicas)
+    pixels = math.prod(blueprint.seen)
+    plan = make_plan(settings, recipe, blueprint.network, images, pixels, devices.replicas, devices.pass_bytes)
     one_pass = dataclasses.replace(plan, epochs=1, steps=1, batch_size=plan.batch_size // plan.passes, passes=1)
     target = IMAGE_TARGETS.get(settings.target, IMAGE_TARGETS["Crypt_Gs2"])
     shape = None if settings.target == "Category" else target.shape
@@ -58,15 +59,16 @@ def _seconds_per_image(
     codebook = np.random.default_rng(0).random((len(blueprint.classes), *label_shape)) if label_shape else None
     with devices.strategy.scope():
         classifier = Classifier(blueprint, codebook)
-    stepper = Stepper(classifier, plan, devices, 0, len(examples))
-    batches = Batches(examples, plan.batch_size, plan.recipe.augmentation, True, 0)
-    batch = next(devices.distribute(batches, range(1)))
-    float(stepper(batch, 0)[0])
-    started, steps = time.perf_counter(), 0
+    stepper = Stepper(classifier, plan, devices, 0, len(examples), devices.resident(examples, plan.recipe.augmentation))
+    plan = dataclasses.replace(plan, steps=_MOST_STEPS)  # only its first steps are taken
+    calls = stepper.run(Batches(examples, plan.batch_size, plan.recipe.augmentation, True, 0), range(plan.steps), plan)
+    first, totals = next(calls)
+    float(totals.loss)
+    started, step = time.perf_counter(), first
     while time.perf_counter() - started < _SECONDS_TIMED:
-        float(stepper(batch, 0)[0])
-        steps += 1
-    return (time.perf_counter() - started) / (steps * plan.batch_size)
+        step, totals = next(calls)
+        float(totals.loss)
+    return (time.perf_counter() - started) / ((step - first) * plan.batch_size)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Chooses the devices, the arithmetic and the compiler, and lets workers agree on things."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterator
@@ -8,10 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from tfnoise.data.augmentation import Augmentation
+from tfnoise.data.dataset import Examples
 from tfnoise.data.pipeline import Batches
-from tfnoise.models.precision import gpu_capabilities, native_precision
+from tfnoise.data.resident import Draws, Resident, can_stay
+from tfnoise.models.gpus import gpu_capabilities, gpu_memory
+from tfnoise.models.precision import native_precision
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
+from tfnoise.runtime.nvidia import why_no_gpu
+from tfnoise.runtime.progress import say
+
+CPU_PASS_BYTES = 5e9
+_PASS_SHARE = 0.6  # of a GPU's memory; the rest is for weights, images and cuDNN
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,7 @@ class Devices:
     xla: bool
     worker: int = 0
     workers: int = 1
+    memory: int = 0  # in bytes, of the smallest GPU of any worker
 
     @property
     def replicas(self) -> int:
@@ -36,6 +47,20 @@ class Devices:
     def is_chief(self) -> bool:
         return self.worker == 0
 
+    @property
+    def pass_bytes(self) -> float:
+        """What one pass may hold, counted as if it were in float32."""
+        if self.kind == "CPU":
+            return CPU_PASS_BYTES
+        return _PASS_SHARE * self.memory * (1 if self.precision == "float32" else 2)
+
+    def resident(self, examples: Examples, augmentation: Augmentation) -> Resident | None:
+        """A copy of the images on each GPU, if they fit."""
+        if not (self.xla and can_stay(examples, augmentation, self.memory)):
+            return None
+        with self.strategy.scope():
+            return Resident(examples, augmentation)
+
     def distribute(self, batches: Batches, steps: range) -> Iterator[Any]:
         """Each worker reads only its own replicas' shares of a batch."""
         if self.kind == "GPU":  # copies ahead to each device
@@ -47,6 +72,18 @@ class Devices:
         shares = iter(batches.dataset(steps, self.replicas, self.my_replicas))
         for _ in steps:
             yield self.strategy.experimental_distribute_values_from_function(lambda _: next(shares))
+
+    def shared_out(self, draws: Draws) -> Draws:
+        """Each replica gets its share of every step's batch."""
+
+        def share(context: tf.distribute.experimental.ValueContext) -> Draws:
+            mine = context.replica_id_in_sync_group
+            return Draws(*(tf.constant(np.split(part, self.replicas, axis=1)[mine]) for part in draws))
+
+        return self.strategy.experimental_distribute_values_from_function(share)
+
+    def of_each_worker(self, value: float) -> np.ndarray:
+        return self.sum_over_workers(np.eye(self.workers)[self.worker] * value)
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
         """Every worker must call this, and each waits here for the others."""
@@ -68,9 +105,18 @@ def choose_devices(precision: str | None = None, xla: bool | None = None) -> Dev
     strategy, worker, workers = _strategy()
     gpus, native = gpu_capabilities(), native_precision()
     has_xla = bool(gpus) and all(gpus)  # Apple's GPUs have none
-    return Devices(
+    if not gpus:
+        _explain_cpu()
+    devices = Devices(
         strategy, "GPU" if gpus else "CPU", precision or native, has_xla if xla is None else xla, worker, workers
     )
+    return dataclasses.replace(devices, memory=int(devices.of_each_worker(gpu_memory()).min()))
+
+
+@functools.cache
+def _explain_cpu() -> None:
+    if reason := why_no_gpu():
+        say(reason)
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from tfnoise.training.recipes import Plan
 from tfnoise.training.run_folder import Progress, RunFolder
 from tfnoise.training.step import Stepper
 
-_STEPS_PER_REPORT, _SECONDS_PER_REPORT = 20, 2.0
+_CALLS_PER_REPORT, _SECONDS_PER_REPORT = 20, 2.0
 _LEAST_STEPS_PER_POINT = 50
 _MOST_TIME_SAVING = 0.05
 _PICTURES = 4
@@ -42,6 +42,11 @@ class Loop:
         """Takes the steps that are left, keeping `progress` up to date."""
         try:
             self._run(progress, checkpoint_seconds)
+            if progress.skipped > progress.step / 2:
+                say(
+                    f"{progress.skipped:,} of {progress.step:,} steps were skipped, as their gradients overflowed "
+                    "float16, so the model has learnt little. Start a new run with --precision=float32."
+                )
         except FloatingPointError as error:
             raise UserError(
                 f"Training diverged by step {progress.step}: {error}. The last good checkpoint stays in "
@@ -54,29 +59,31 @@ class Loop:
             ) from error
 
     def _run(self, progress: Progress, checkpoint_seconds: float) -> None:
-        plan, devices, first = self._plan, self._devices, progress.step
+        plan, first = self._plan, progress.step
         points = self._curve_steps()
         started, stepping, timed_steps = time.perf_counter() - progress.seconds, 0.0, 0
         window, window_start, save_at = [], time.perf_counter(), time.perf_counter() + checkpoint_seconds
-        batches = devices.distribute(self._batches, range(first, plan.steps))
+        calls, reported = self._stepper.run(self._batches, range(first, plan.steps), plan, {first + 1, *points}), first
         with bar("Training", plan.steps, "step", first) as shown:
-            while progress.step < plan.steps:
-                window.append(self._stepper(next(batches), progress.step, plan))
-                progress.step += 1
-                shown.update()
+            for step, totals in calls:
+                window.append(totals)
+                shown.update(step - progress.step)
+                progress.step = step
                 now, is_last = time.perf_counter(), progress.step == plan.steps
-                is_due = len(window) >= _STEPS_PER_REPORT or now > min(save_at, window_start + _SECONDS_PER_REPORT)
+                is_due = len(window) >= _CALLS_PER_REPORT or now > min(save_at, window_start + _SECONDS_PER_REPORT)
                 if not (is_due or is_last or progress.step in points or progress.step == first + 1):
                     continue  # reading a result waits for the device, so it is not done at every step
-                loss, accuracy = np.mean(window, axis=0)
+                taken, reported = step - reported, step
+                loss, accuracy, skipped = np.sum(window, axis=0) / taken
+                progress.skipped += round(float(skipped) * taken)
                 if not np.isfinite(loss):
                     raise FloatingPointError("the loss is NaN or infinite")
                 elapsed = time.perf_counter() - window_start
-                speed = len(window) * plan.batch_size / elapsed
+                speed = taken * plan.batch_size / elapsed
                 if progress.step > first + 1:  # the first step builds the graph
                     if not timed_steps:
                         self._foretell((plan.steps - progress.step) * plan.batch_size / speed)
-                    stepping, timed_steps = stepping + elapsed, timed_steps + len(window)
+                    stepping, timed_steps = stepping + elapsed, timed_steps + taken
                 progress.images_per_second = timed_steps * plan.batch_size / stepping if timed_steps else speed
                 shown.set_postfix(loss=f"{loss:.3g}", accuracy=f"{accuracy:.1%}", refresh=False)
                 if self._board:

@@ -72,7 +72,7 @@ def _trial(trainer: Trainer, rate: float, train: Examples, held: Examples) -> Tr
     # A head alone ends in much the same place for the same sum of rates, so fewer steps take larger ones.
     peak = rate * (trainer.plan.steps / steps) if trainer.start.is_frozen else rate
     plan = dataclasses.replace(trainer.plan, peak_rate=peak, steps=steps)
-    trainer.take_steps(train, plan, f"Trying the rate {rate:.2g}", range(steps))
+    trainer.take_steps(train, plan, f"Trying the rate {rate:.2g}")
     scores = trainer.scores(held) + (log_shares(plan) if trainer.codebook is None else 0)
     outcome = np.array([math.inf, 0, 1])
     if np.isfinite(scores).all():

@@ -14,9 +14,8 @@ from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.choices import RECIPES
 from tfnoise.settings.training import RunSettings
+from tfnoise.training.devices import CPU_PASS_BYTES
 from tfnoise.training.optimizers import SGD, Adam, Muon, Rule
-
-_PASS_BYTES = 5e9
 
 
 @dataclass(frozen=True)
@@ -133,13 +132,21 @@ def recipe_for(network: Network, name: str | None = None) -> Recipe:
     return RECIPES[name or network.recipe]
 
 
-def make_plan(settings: RunSettings, recipe: Recipe, network: Network, images: int, pixels: int, replicas: int) -> Plan:
-    """`pixels` is how many the network sees of one image."""
+def make_plan(
+    settings: RunSettings,
+    recipe: Recipe,
+    network: Network,
+    images: int,
+    pixels: int,
+    replicas: int,
+    pass_bytes: float = CPU_PASS_BYTES,
+) -> Plan:
+    """`pixels` is how many the network sees of one image, and `pass_bytes` what a float32 pass may hold."""
     batch_size = settings.batch_size or recipe.batch_size(images)
     if settings.batch_size and (batch_size % replicas or batch_size < 2 * replicas):
         raise UserError(f"--batch_size must be a multiple of the {replicas} devices, with two images or more for each.")
     share = max(2, math.ceil(min(batch_size, images) / replicas))
-    fits = max(2, 2 ** int(math.log2(_PASS_BYTES / (network.bytes_per_pixel * pixels))))
+    fits = max(2, 2 ** int(math.log2(pass_bytes / (network.bytes_per_pixel * pixels))))
     passes = math.ceil(share / (settings.micro_batch or fits))
     batch_size = replicas * passes * math.ceil(share / passes)  # rounded up to equal micro-batches
     usual = recipe.epochs * (1 if settings.target == "Category" else recipe.tensor_factor)

@@ -19,6 +19,7 @@ from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.training import RunSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
+from tfnoise.training.devices import CPU_PASS_BYTES
 from tfnoise.training.run_folder import RUNS, RunFolder
 from tfnoise.training.trainer import Trainer
 
@@ -98,4 +99,7 @@ def _as_begun(
     )
     has_own_labels = isinstance(settings.noise, PlugIn) if settings.noise else settings.labels == flags["labels"]
     label_set = labels_of(run, description, dataset) if has_own_labels else None
-    return build(settings, select(settings, dataset, label_set or open_label_set(dataset, settings, trust_order=True)))
+    label_set = label_set or open_label_set(dataset, settings, trust_order=True)
+    trainer = build(settings, select(settings, dataset, label_set))
+    trainer.plan_for(description.get("pass_bytes", CPU_PASS_BYTES))
+    return trainer

@@ -156,7 +156,7 @@ def _final_scores(trainer: Trainer, board: Board | None) -> dict[str, float | No
 
 def _agree(devices: Devices, value: int, complaint: str) -> None:
     """Workers that started from different states would train different models without a sign."""
-    if np.ptp(devices.sum_over_workers(np.eye(devices.workers)[devices.worker] * value)):
+    if np.ptp(devices.of_each_worker(value)):
         raise UserError(complaint)
 
 

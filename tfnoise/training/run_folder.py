@@ -33,6 +33,7 @@ class Progress:
     step: int = 0
     seconds: float = 0.0
     images_per_second: float = 0.0
+    skipped: int = 0  # steps, by loss scaling
     history: list[dict[str, float]] = field(default_factory=list)
 
 
@@ -115,6 +116,7 @@ class RunFolder:
             "identity": self._identity,
             "dataset": self._dataset,
             "derived": self._trainer.derived,
+            "pass_bytes": self._trainer.pass_bytes,
         }
         write_json(self.path / run_files.DESCRIPTION, self._trainer.blueprint.to_json() | about)
         trainer, selection = self._trainer, self._trainer.selection

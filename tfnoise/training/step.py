@@ -1,66 +1,73 @@
-"""One update of a classifier, over any number of replicas and accumulated micro-batches."""
+"""Updates of a classifier, over any number of replicas. With XLA, all but their exchange is compiled."""
 
-from collections.abc import Iterator
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tfnoise.data.pipeline import Batches
+from tfnoise.data.resident import Draws, Resident, draws_for
 from tfnoise.models.classifier import Classifier
-from tfnoise.models.heads import OneHotHead
+from tfnoise.models.scoring import one_ahead
 from tfnoise.runtime.backend import keras, tf
-from tfnoise.runtime.errors import UserError
 from tfnoise.training.devices import Devices
-from tfnoise.training.methods.custom import losses_and_state, method_for
-from tfnoise.training.methods.method import Batch
-from tfnoise.training.methods.state import ExampleState, in_place
+from tfnoise.training.gradient import Gradient, Outcome, StepInputs
+from tfnoise.training.methods.state import in_place
 from tfnoise.training.optimizers import Optimizer
-from tfnoise.training.recipes import Plan, log_shares
+from tfnoise.training.recipes import Plan
 
+STEPS_PER_CALL = 32  # of images that are on the device, whose steps can be shorter than a call from Python
 _STATISTICS_RATE = 0.1  # PyTorch's batch norm momentum
-_FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
 _LEAST_SIDE_TO_SHRINK = 28
 
 
-class StepInputs(NamedTuple):
-    """As tensors, so that one compiled step serves every step of any plan."""
+class Clock(NamedTuple):
+    """As tensors, so that one compiled program serves every step of any plan."""
 
-    step: tf.Tensor  # int64, from 0
-    progress: tf.Tensor  # float64: the share of the steps that are done
+    step: tf.Tensor  # int64: the call's first
+    stop: tf.Tensor  # the step after its last
+    steps: tf.Tensor  # in the plan
+    peak_rate: tf.Tensor  # float64
 
 
-class Outcome(NamedTuple):
-    """Of a micro-batch. It is summed over the micro-batches and replicas of a step, and all but `state` averaged."""
+class Totals(NamedTuple):
+    """Sums over the steps of a call."""
 
     loss: tf.Tensor
     accuracy: tf.Tensor
-    gradients: list[tf.Tensor]
-    statistics: dict[str, tf.Tensor]
-    state: dict[str, tf.Tensor]  # the method's new rows, each in its place in the step's batch
+    skipped: tf.Tensor  # as their gradients overflowed float16
 
 
 class Stepper:
-    """Call it with a batch from `Batches.dataset` and the step's number; it returns the loss and the accuracy."""
-
-    def __init__(self, classifier: Classifier, plan: Plan, devices: Devices, seed: int, examples: int = 0) -> None:
+    def __init__(
+        self,
+        classifier: Classifier,
+        plan: Plan,
+        devices: Devices,
+        seed: int,
+        examples: int = 0,
+        resident: Resident | None = None,
+    ) -> None:
         """`examples` is the number of the dataset's training images, for a method with state."""
-        self._classifier, self._plan, self._devices, self._seed = classifier, plan, devices, seed
-        self._method, self._parts = method_for(plan.method), plan.passes * devices.replicas
-        self._is_scaled = devices.precision == "float16"
+        self._classifier, self._plan, self._devices, self.resident = classifier, plan, devices, resident
         with devices.strategy.scope():
             weights = {name: weight for name, weight in classifier.named_weights().items() if weight.trainable}
             self._optimizer = Optimizer(weights, plan.recipe.rule)
-            self._examples = ExampleState(self._method, examples, len(classifier.blueprint.classes))
-            self._loss_scale, self._finite_steps = tf.Variable(_FIRST_LOSS_SCALE, False), tf.Variable(0.0, False)
-        # Only the gradient is compiled: XLA cannot cross the exchange between replicas that follows it.
-        self._outcome = (
-            tf.function(self._micro_batch, jit_compile=True, autograph=False) if devices.xla else self._micro_batch
-        )
-        self._step = tf.function(self._distributed_step, autograph=False)
+            self._gradient = Gradient(classifier, self._optimizer.variables, plan, devices, seed, examples)
+        compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
+        self._before, self._after, self.program = self._before_exchange, self._after_exchange, self._steps
+        if devices.xla and devices.replicas == 1:
+            self.program = compiled(self._steps)
+        elif devices.xla:
+            self._before, self._after = compiled(self._before), compiled(self._after)
+        self._call = tf.function(self._on_each_replica, autograph=False)
 
     def state(self) -> dict[str, keras.Variable | tf.Variable]:
         """All that a checkpoint must hold."""
-        scaling = {"optimizer.loss_scale": self._loss_scale, "optimizer.finite_steps": self._finite_steps}
-        method = {f"method.{name}": variable for name, variable in self._examples.variables.items()}
-        return self._classifier.named_weights() | self._optimizer.state() | scaling | method
+        method = {f"method.{name}": variable for name, variable in self._gradient.examples.variables.items()}
+        return self._classifier.named_weights() | self._optimizer.state() | self._gradient.loss_scale.state() | method
 
     @contextmanager
     def undone(self) -> Iterator[None]:
@@ -70,111 +77,96 @@ class Stepper:
         for variable, value in before:
             variable.assign(value)
 
-    def __call__(self, batch: Any, step: int, plan: Plan | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Another `plan` may differ in its rate and its length, at no cost in tracing."""
+    def run(
+        self, batches: Batches, steps: range, plan: Plan, stops: Collection[int] = ()
+    ) -> Iterator[tuple[int, Totals]]:
+        """Takes the steps. After each call, yields the number of the next step, which every one of `stops` will be."""
+        if not self.resident:
+            for step, batch in zip(steps, self._devices.distribute(batches, steps), strict=True):
+                yield step + 1, self(batch, step, plan)
+            return
+        length = STEPS_PER_CALL if self._devices.replicas == 1 else 1
+        spans = _spans(steps, length, {*stops, _shrunk_steps(plan)})
+        for span, draws in one_ahead((span, draws_for(batches, span, length)) for span in spans):
+            yield span.stop, self(self._devices.shared_out(draws), span.start, plan, len(span))
+
+    def __call__(self, batch: Any, step: int, plan: Plan | None = None, count: int = 1) -> Totals:
+        """One step on a batch of `Batches.dataset`, or `count` on `Draws`.
+
+        Another `plan` may differ in its rate and its length, at no cost in tracing.
+        """
         plan = plan or self._plan
-        counts = tf.constant(step, tf.int64), tf.constant(plan.steps, tf.int64), tf.constant(plan.peak_rate, tf.float64)
-        return self._step(batch, *counts, step < plan.recipe.shrunk_share * plan.steps)
+        return self._call(batch, clock_for(plan, step, count), step < _shrunk_steps(plan))
 
-    def _distributed_step(
-        self, batch: Any, step: tf.Tensor, steps: tf.Tensor, peak_rate: tf.Tensor, is_shrunk: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        strategy, inputs = self._devices.strategy, StepInputs(step, step / steps)
-        rate = tf.cast(peak_rate * self._plan.recipe.schedule(inputs.progress), tf.float32)
-        return strategy.experimental_local_results(strategy.run(self._replica_step, (batch, inputs, rate, is_shrunk)))[
-            0
-        ]
+    def _on_each_replica(self, *arguments: Any) -> Totals:
+        strategy = self._devices.strategy
+        return strategy.experimental_local_results(strategy.run(self.program, arguments))[0]
 
-    def _replica_step(
-        self, batch: Any, inputs: StepInputs, rate: tf.Tensor, is_shrunk: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        context, replicas, (images, labels, index) = tf.distribute.get_replica_context(), self._devices.replicas, batch
-        replica = tf.cast(context.replica_id_in_sync_group, tf.int64)
-        outcome = self._accumulated(
-            (_shrunk(images) if is_shrunk else images, labels, index), inputs, replica * self._plan.passes
-        )
-        if replicas > 1:
-            outcome = context.all_reduce("SUM", outcome)
-        if outcome.state:
-            index = context.all_reduce("SUM", in_place(index, replica, replicas)) if replicas > 1 else index
-        if self._parts > 1:
-            means = tf.nest.map_structure(lambda total: total * (1 / self._parts), outcome._replace(state={}))
-            outcome = means._replace(state=outcome.state)
-        (self._update_unless_overflowed if self._is_scaled else self._update)(outcome, index, inputs.step, rate)
-        return outcome.loss, outcome.accuracy
+    def _steps(self, batch: Any, clock: Clock, is_shrunk: bool) -> Totals:
+        if not isinstance(batch, Draws):
+            return self._step(batch, clock, is_shrunk)
+        if batch.labels.shape[0] == 1:
+            return self._step(Draws(*(part[0] for part in batch)), clock, is_shrunk)
 
-    def _accumulated(self, batch: Any, inputs: StepInputs, first: tf.Tensor) -> Outcome:
-        """The sum over this replica's micro-batches, one at a time. `first` numbers the first within the step."""
-        passes, size = self._plan.passes, batch[1].shape[0] * self._devices.replicas
-        if passes == 1:
-            return self._outcome(batch, inputs, first)
-        batch = [tf.reshape(part, [passes, -1, *part.shape[1:]]) for part in batch]
+        def add_next(step: tf.Tensor, totals: Totals) -> tuple[tf.Tensor, Totals]:
+            drawn = Draws(*(tf.gather(part, step - clock.step) for part in batch))
+            more = self._step(drawn, clock._replace(step=step), is_shrunk)
+            return step + 1, tf.nest.map_structure(tf.add, totals, more)
 
-        def add_next(number: tf.Tensor, total: Outcome) -> tuple[tf.Tensor, Outcome]:
-            outcome = self._outcome([part[number] for part in batch], inputs, first + number)
-            return number + 1, tf.nest.map_structure(tf.add, total, outcome)
+        start = clock.step, Totals(*[tf.zeros([])] * 3)
+        return tf.while_loop(lambda step, _: step < clock.stop, add_next, start, parallel_iterations=1)[1]
 
-        zero = Outcome(
-            tf.zeros([]),
-            tf.zeros([]),
-            [tf.zeros(variable.shape) for variable in self._optimizer.variables],
-            {name: tf.zeros(weight.shape) for name, weight in self._classifier.batch_statistics().items()},
-            {name: tf.zeros([size, *variable.shape[1:]]) for name, variable in self._examples.variables.items()},
-        )
-        start = tf.constant(0, tf.int64), zero
-        return tf.while_loop(lambda number, _: number < passes, add_next, start, parallel_iterations=1)[1]
+    def _step(self, batch: Any, clock: Clock, is_shrunk: bool) -> Totals:
+        if self._devices.replicas == 1:
+            return self._after(*self._before(batch, clock, tf.zeros([], tf.int64), is_shrunk), clock)
+        context = tf.distribute.get_replica_context()
+        outcome, index = self._before(batch, clock, tf.cast(context.replica_id_in_sync_group, tf.int64), is_shrunk)
+        outcome = context.all_reduce("SUM", outcome)
+        return self._after(outcome, context.all_reduce("SUM", index) if outcome.state else index, clock)
 
-    def _micro_batch(self, batch: Any, inputs: StepInputs, part: tf.Tensor) -> Outcome:
-        (images, labels, index), head, variables = batch, self._classifier.head, self._optimizer.variables
-        seed = tf.stack([tf.constant(self._seed, tf.int64), inputs.step * self._parts + part])
-        with tf.GradientTape() as tape:
-            outputs, statistics, penalties = self._classifier.training_outputs(
-                images, tf.as_dtype(self._devices.precision), seed
-            )
-            shares = self._plan.class_shares
-            if shares and isinstance(head, OneHotHead):
-                outputs += log_shares(self._plan)
-            scores, plain = head.scores(outputs), head.loss(outputs, labels, self._plan.recipe.label_smoothing)
-            one_hot, logits = tf.one_hot(labels, scores.shape[1]), head.rough_scale * scores
-            seen = Batch(
-                labels, one_hot, logits, plain, index, tf.cast(inputs.progress, tf.float32), self._examples.rows(index)
-            )
-            losses, state = losses_and_state(self._method, seen)
-            if shares and not isinstance(head, OneHotHead):  # its outputs are no logits to adjust
-                losses *= tf.gather([1 / (len(shares) * float(share)) for share in shares], labels)
-            loss = sum(penalties, tf.reduce_mean(losses))
-            scaled = loss * self._loss_scale if self._is_scaled else loss
-        gradients = tape.gradient(scaled, variables)
-        if all(gradient is None for gradient in gradients):
-            raise UserError("The loss has no gradient. It must depend on the logits, through TensorFlow or Keras ops.")
-        # A bias before a batch norm has no gradient, but still decays.
-        gradients = [
-            tf.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
-            for variable, gradient in zip(variables, gradients, strict=True)
-        ]
-        accuracy = tf.reduce_mean(tf.cast(tf.argmax(scores, axis=1) == labels, tf.float32))
-        state = {name: in_place(rows, part, self._parts) for name, rows in state.items()}
-        return Outcome(loss, accuracy, gradients, statistics, state)
+    def _before_exchange(
+        self, batch: Any, clock: Clock, replica: tf.Tensor, is_shrunk: bool
+    ) -> tuple[Outcome, tf.Tensor]:
+        """With the examples' rows, each in its place in the step's batch."""
+        images, labels, index = batch
+        images = self.resident.images(batch) if self.resident and isinstance(batch, Draws) else images
+        inputs = StepInputs(clock.step, clock.step / clock.steps)
+        outcome = self._gradient((_shrunk(images) if is_shrunk else images, labels, index), inputs, replica)
+        return outcome, in_place(index, replica, self._devices.replicas)
 
-    def _update(self, outcome: Outcome, index: tf.Tensor, step: tf.Tensor, rate: tf.Tensor) -> None:
+    def _after_exchange(self, outcome: Outcome, index: tf.Tensor, clock: Clock) -> Totals:
         """Each replica applies the same update to its own copy."""
-        count = tf.cast(step + 1, tf.float32)
-        self._optimizer.apply(outcome.gradients, rate, count)
-        share = tf.maximum(_STATISTICS_RATE, 1 / count)  # a plain mean at first, to forget the initial values at once
-        for name, weight in self._classifier.batch_statistics().items():
-            weight.value.assign_add(share * (outcome.statistics[name] - weight.value))
-        if outcome.state:
-            self._examples.update(index, outcome.state)
+        if (parts := self._gradient.parts) > 1:
+            means = tf.nest.map_structure(lambda total: total * (1 / parts), outcome._replace(state={}))
+            outcome = means._replace(state=outcome.state)
+        rate = tf.cast(clock.peak_rate * self._plan.recipe.schedule(clock.step / clock.steps), tf.float32)
+        count = tf.cast(clock.step + 1, tf.float32)
 
-    def _update_unless_overflowed(self, outcome: Outcome, index: tf.Tensor, step: tf.Tensor, rate: tf.Tensor) -> None:
-        """Dynamic loss scaling: an overflow skips the step and halves the scale; a long spell without doubles it."""
-        scale = tf.identity(self._loss_scale)
-        outcome = outcome._replace(gradients=[gradient / scale for gradient in outcome.gradients])
-        is_finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(gradient)) for gradient in outcome.gradients])
-        tf.cond(is_finite, lambda: self._update(outcome, index, step, rate), lambda: None)
-        spell = tf.where(is_finite, self._finite_steps + 1, 0.0)
-        self._loss_scale.assign(scale * tf.where(is_finite, tf.where(spell >= _STEPS_TO_DOUBLE, 2.0, 1.0), 0.5))
-        self._finite_steps.assign(spell % _STEPS_TO_DOUBLE)
+        def update(gradients: list[tf.Tensor]) -> None:
+            self._optimizer.apply(gradients, rate, count)
+            share = tf.maximum(_STATISTICS_RATE, 1 / count)  # a plain mean at first, to forget the initial values
+            for name, weight in self._classifier.batch_statistics().items():
+                weight.value.assign_add(share * (outcome.statistics[name] - weight.value))
+            if outcome.state:
+                self._gradient.examples.update(index, outcome.state)
+
+        return Totals(outcome.loss, outcome.accuracy, self._gradient.loss_scale.apply(update, outcome.gradients))
+
+
+def clock_for(plan: Plan, step: int, count: int) -> Clock:
+    counts = (tf.constant(one, tf.int64) for one in (step, step + count, plan.steps))
+    return Clock(*counts, tf.constant(plan.peak_rate, tf.float64))
+
+
+def _spans(steps: range, length: int, stops: Collection[int]) -> Iterator[range]:
+    """The steps in runs of at most `length`, none of which passes one of the `stops`."""
+    ends = sorted({steps.start, steps.stop, *(stop for stop in stops if stop in steps)})
+    for start, stop in itertools.pairwise(ends):
+        yield from (range(first, min(first + length, stop)) for first in range(start, stop, length))
+
+
+def _shrunk_steps(plan: Plan) -> int:
+    return math.ceil(plan.recipe.shrunk_share * plan.steps)
 
 
 def _shrunk(images: tf.Tensor) -> tf.Tensor:

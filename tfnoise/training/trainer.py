@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +26,7 @@ from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
 from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.settings.training import RunSettings, TrainSettings
+from tfnoise.storage.journal import Journal
 from tfnoise.training.devices import Devices
 from tfnoise.training.evaluation import recalibrate_batch_norm
 from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for
@@ -75,10 +76,19 @@ class Trainer:
         self.start = start or Start()
         self.derived: list[str] = []  # the settings that the user left to their defaults
         self.codebook = None if settings.target == "Category" else open_codebook(selection, settings)
-        pixels = 1 if self.start.is_frozen else math.prod(blueprint.seen)
-        self.plan = make_plan(settings, recipe, blueprint.network, len(selection.train), pixels, devices.replicas)
-        if is_balanced:
-            counts = np.bincount(selection.train.labels, minlength=len(blueprint.classes))
+        self._recipe, self._is_balanced = recipe, is_balanced
+        self.plan_for(devices.pass_bytes)
+
+    def plan_for(self, pass_bytes: float) -> None:
+        """The size of a pass changes what batch norm sees, so a run keeps the one that it began with."""
+        train, network = self.selection.train, self.blueprint.network
+        pixels = 1 if self.start.is_frozen else math.prod(self.blueprint.seen)
+        self.pass_bytes = pass_bytes
+        self.plan = make_plan(
+            self.settings, self._recipe, network, len(train), pixels, self.devices.replicas, pass_bytes
+        )
+        if self._is_balanced:
+            counts = np.bincount(train.labels, minlength=len(self.blueprint.classes))
             counts = np.where(counts, counts, counts.max())  # a class without images must not be favoured
             self.plan = dataclasses.replace(self.plan, class_shares=tuple(counts / counts.sum()))
 
@@ -116,9 +126,9 @@ class Trainer:
         self._head = tf.function(
             classifier.feature_scores, [tf.TensorSpec([None, classifier.backbone.width])], autograph=False
         )
-        self.stepper = Stepper(
-            classifier, self.plan, self.devices, self.settings.seed, len(self.selection.dataset.train)
-        )
+        images = self.selection.dataset.train
+        resident = None if self.start.is_frozen else self.devices.resident(images, self.plan.recipe.augmentation)
+        self.stepper = Stepper(classifier, self.plan, self.devices, self.settings.seed, len(images), resident)
 
     def initialise(self, examples: Examples) -> None:
         """Sets the weights for the first step of training on these examples."""
@@ -161,22 +171,24 @@ class Trainer:
         )
 
     @contextmanager
-    def fitted(self, examples: Examples, doing: str, steps: Iterable[int] | None = None) -> Iterator[None]:
+    def fitted(self, examples: Examples, doing: str, journal: Journal | None = None, name: str = "") -> Iterator[None]:
         """Inside this block the classifier has been trained on these examples, with no run to show for it."""
         with self.stepper.undone():
             self.initialise(examples)
-            self.take_steps(examples, self.plan, doing, steps or range(self.plan.steps))
+            self.take_steps(examples, self.plan, doing, journal, name)
             self.finish(self.batches(examples))
             yield
 
-    def take_steps(self, examples: Examples, plan: Plan, doing: str, steps: Iterable[int]) -> None:
-        """`steps` count up to the plan's last."""
-        batches = None
-        with bar(doing, plan.steps, "step") as shown:
-            for step in steps:
-                batches = batches or self.devices.distribute(self.batches(examples), range(step, plan.steps))
-                self.stepper(next(batches), step, plan)
-                shown.update(step + 1 - shown.n)
+    def take_steps(
+        self, examples: Examples, plan: Plan, doing: str, journal: Journal | None = None, name: str = ""
+    ) -> None:
+        """All of the plan's, or those that the `journal` has not seen under this `name`."""
+        journal, variables = journal or Journal(), list(self.stepper.state().values())
+        first = journal.restore(name, variables)
+        with bar(doing, plan.steps, "step", first) as shown:
+            for step, _ in self.stepper.run(self.batches(examples), range(first, plan.steps), plan):
+                journal.keep(name, step, variables)
+                shown.update(step - shown.n)
 
     def finish(self, batches: Batches) -> None:
         """Fits what gradients do not, from training images alone: batch norm's statistics, then the confidence.

@@ -7,7 +7,7 @@ import numpy as np
 from tfnoise.models.backbones.backbone import Backbone, Network
 from tfnoise.models.convolution import weight_work
 from tfnoise.models.layers import Dense, Layer, Random, cast_like
-from tfnoise.models.resampling import bicubic
+from tfnoise.models.resampling import resized
 from tfnoise.runtime.backend import keras, tf
 
 HEAD_WIDTH = 64
@@ -159,5 +159,5 @@ class Transformer(Backbone):
         with weight_work():
             stored = tf.convert_to_tensor(self.positions)
             square = tf.reshape(stored[1:], [1, self.shape.grid, self.shape.grid, -1])
-            resized = tf.reshape(bicubic(square, grid), [-1, self.shape.width])
-            return tf.concat([stored[:1] + tf.convert_to_tensor(self.class_token), resized], 0)
+            places = tf.reshape(resized(square, grid), [-1, self.shape.width])
+            return tf.concat([stored[:1] + tf.convert_to_tensor(self.class_token), places], 0)

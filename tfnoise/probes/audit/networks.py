@@ -40,8 +40,8 @@ def fold_scores(
     everything, folds = train + test, np.concatenate([folds, np.arange(len(test)) % FOLDS])
 
     def judged(fold: int) -> Arrays:
-        steps = journal.steps(f"fold{fold}.state", trainer.plan.steps, list(trainer.stepper.state().values()))
-        with trainer.fitted(train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {FOLDS}", steps):
+        examples, doing = train[folds[: len(train)] != fold], f"Training judge {fold + 1} of {FOLDS}"
+        with trainer.fitted(examples, doing, journal, f"fold{fold}.state"):
             return {"scores": trainer.scores(everything[folds == fold])}
 
     for fold in np.unique(folds).tolist():
