@@ -1,9 +1,11 @@
 """The GPUs that TensorFlow can use."""
 
 import functools
+import os
 from typing import NamedTuple
 
 from tfnoise.runtime.backend import tf
+from tfnoise.runtime.nvidia import SHARERS
 
 
 class Gpu(NamedTuple):
@@ -17,6 +19,7 @@ def _visible() -> tuple[Gpu, ...]:
         return ()
     with tf.compat.v1.Session(graph=tf.Graph()) as session:  # no newer call gives the limit
         memory = min(one.memory_limit_bytes for one in session.list_devices() if one.device_type == "GPU")
+    memory //= int(os.environ.get(SHARERS, 1))
     details = map(tf.config.experimental.get_device_details, physical)
     return tuple(Gpu(one.get("compute_capability"), memory) for one in details)
 

@@ -47,6 +47,10 @@ def training_pass(model: keras.Layer, seed: tf.Tensor) -> Iterator[keras.Statele
             norm.momentum = momentum
 
 
+def in_training_pass() -> bool:
+    return _dropout_seed.get() is not None
+
+
 def _stream(seed: tf.Tensor, number: int) -> tf.Tensor:
     return seed + tf.constant([number << 32, 0], tf.int64)
 
@@ -192,20 +196,6 @@ class Chain(Layer):
         for step in self.steps:
             values = step(values)
         return values
-
-
-def halve(maps: tf.Tensor) -> tf.Tensor:
-    """2×2 max-pooling that keeps an odd last row and column, so that any image size works."""
-    return tf.nn.max_pool2d(maps, 2, 2, "SAME")
-
-
-def stem_pool(maps: tf.Tensor) -> tf.Tensor:
-    """The 3×3 max-pooling of the ImageNet networks. After a ReLU, zeros pad as well as minus infinity does."""
-    return tf.nn.max_pool2d(tf.pad(maps, [[0, 0], [1, 1], [1, 1], [0, 0]]), 3, 2, "VALID")
-
-
-def global_mean(maps: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.cast(maps, tf.float32), [1, 2])
 
 
 def running_statistics(model: keras.Layer) -> dict[str, keras.Variable]:

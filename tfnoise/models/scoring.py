@@ -1,5 +1,6 @@
 """Running any classifier over images."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -10,16 +11,31 @@ import numpy as np
 from tfnoise.data.dataset import Examples
 from tfnoise.data.images import ResizeRule
 from tfnoise.models.convolution import fixed_weights
+from tfnoise.models.gpus import gpu_memory, on_cpu
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
 
 T = TypeVar("T")
 _PIXELS_PER_BATCH = 128 * 32 * 32  # about what keeps a layer's maps in the CPU's cache
 _LEAST_BATCH = 16
+_GPU_BYTES_PER_PIXEL = 20_000  # twice what the gradient of the deepest network holds
+_SIZE_FACTOR = 4
 
 
 def batch_size_for(height: int, width: int) -> int:
-    return max(_LEAST_BATCH, _PIXELS_PER_BATCH // (height * width))
+    if on_cpu():
+        return max(_LEAST_BATCH, _PIXELS_PER_BATCH // (height * width))
+    return max(_LEAST_BATCH, 2 ** int(math.log2(gpu_memory() / (_GPU_BYTES_PER_PIXEL * height * width))))
+
+
+def padded(rows: np.ndarray, batch_size: int) -> np.ndarray:
+    """On a GPU, with repeats after them up to one of a few sizes, as cuDNN tunes its kernels again for each size."""
+    if on_cpu() or not 0 < len(rows) < batch_size:
+        return rows
+    size = batch_size
+    while size // _SIZE_FACTOR >= max(len(rows), _LEAST_BATCH):
+        size //= _SIZE_FACTOR
+    return rows.take(range(size), axis=0, mode="wrap")
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -64,7 +80,8 @@ class Scorer:
 
     def __call__(self, pixels: np.ndarray) -> Any:
         with self._weights():
-            return tf.nest.map_structure(np.asarray, self._traced[pixels.dtype.name](pixels))
+            found = self._traced[pixels.dtype.name](padded(pixels, self.batch_size))
+        return tf.nest.map_structure(lambda values: np.asarray(values)[: len(pixels)], found)
 
     def batches(self, examples: Examples) -> Iterator[np.ndarray]:
         """The result for every example, once and in order."""

@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import sys
 
-VISIBLE = "CUDA_VISIBLE_DEVICES"
+VISIBLE, SHARERS = "CUDA_VISIBLE_DEVICES", "TFNOISE_GPU_SHARERS"
+_GROWTH = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # or the first process takes all the memory
 
 
 def installed_gpus() -> list[str]:
@@ -22,6 +23,16 @@ def offered_gpus() -> list[str]:
     if VISIBLE not in os.environ:
         return installed_gpus()
     return [name for name in os.environ[VISIBLE].replace(",", " ").split() if not name.startswith("-")]
+
+
+def gpu_places(processes: int) -> list[dict[str, str]]:
+    """The environment for each of several processes at once: a GPU of its own, or an equal share of one."""
+    if processes == 1 or not (gpus := offered_gpus()):
+        return [{}] * processes
+    mine = [gpus[number % len(gpus)] for number in range(processes)]
+    return [
+        {VISIBLE: gpu} | ({SHARERS: str(mine.count(gpu)), **_GROWTH} if mine.count(gpu) > 1 else {}) for gpu in mine
+    ]
 
 
 def why_no_gpu() -> str | None:

@@ -7,17 +7,20 @@ import threading
 from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from queue import SimpleQueue
 
+from tfnoise.runtime.nvidia import gpu_places
 from tfnoise.runtime.progress import say
 from tfnoise.storage.files import locked
 from tfnoise.studies.jobs import Job
 
 _LOG = "log.txt"
+_UTF8 = {"PYTHONUTF8": "1"}
 
 
 def do_jobs(jobs: Sequence[Job], at_once: int) -> list[str]:
     """Starts them in order. Returns a line for each that failed."""
-    workers = _Workers()
+    workers = _Workers(at_once)
 
     def do_numbered(number: int) -> None:
         say(f"[{number + 1}/{len(jobs)}] {jobs[number].name}")
@@ -32,7 +35,10 @@ def do_jobs(jobs: Sequence[Job], at_once: int) -> list[str]:
 
 
 class _Workers:
-    def __init__(self) -> None:
+    def __init__(self, at_once: int) -> None:
+        self._places: SimpleQueue[dict[str, str]] = SimpleQueue()
+        for place in gpu_places(at_once):
+            self._places.put(place)
         self.failures: dict[Path, str] = {}
         self._processes: list[subprocess.Popen[bytes]] = []
         self._starting, self._is_stopped = threading.Lock(), False
@@ -62,10 +68,14 @@ class _Workers:
     def _run(self, job: Job, log: Path) -> int | None:
         """The exit status, or None once the study is stopping."""
         command = [sys.executable, "-m", f"tfnoise.{job.command}", *job.words]
-        with self._starting, log.open("a", encoding="utf-8") as file:
-            if self._is_stopped:
-                return None
-            process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | {"PYTHONUTF8": "1"})
-            self._processes.append(process)
-        code = process.wait()
+        place = self._places.get()
+        try:
+            with self._starting, log.open("a", encoding="utf-8") as file:
+                if self._is_stopped:
+                    return None
+                process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | place | _UTF8)
+                self._processes.append(process)
+            code = process.wait()
+        finally:
+            self._places.put(place)
         return None if self._is_stopped else code

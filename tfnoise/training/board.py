@@ -24,9 +24,10 @@ class Board:
         self._selection, self._classifier = selection, classifier
         self._outputs = Scorer(classifier.outputs, classifier.blueprint.rule, classifier.blueprint.seen)
 
-    def start(self, flags: Mapping[str, Any], unshown: Collection[str]) -> None:
+    def start(self, flags: Mapping[str, Any], unshown: Collection[str], fingerprint: str) -> None:
+        """HParams merges runs that share an id, and runs in different places can share a name."""
         shown = {name: value for name, value in flags.items() if value is not None and name not in unshown}
-        self._events.settings(shown, Path(flags["run_dir"]).name)
+        self._events.settings(shown, f"{Path(flags['run_dir']).name} {fingerprint[:8]}")
         train, label_set, classes = self._selection.train, self._selection.label_set, self._selection.dataset.classes
         if label_set and len(classes) <= _MOST_CLASSES_DRAWN:
             order = [index for members in label_set.about["clusters"] for index in members]

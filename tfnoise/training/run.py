@@ -86,7 +86,7 @@ def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
     batches = trainer.batches(selection.train)
     board = Board(folder.path / run_files.EVENTS, selection, classifier) if devices.is_chief else None
     if board:
-        board.start(folder.flags, unshown=("source", *names_with(settings, Role.PLACE)))
+        board.start(folder.flags, ("source", *names_with(settings, Role.PLACE)), folder.fingerprint)
     measure = functools.partial(curve_point, trainer.scores, selection, settings.seed)
     Loop(trainer.stepper, batches, plan, devices, folder, board, measure).run(progress, settings.checkpoint_seconds)
     trained = time.perf_counter()

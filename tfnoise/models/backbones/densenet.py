@@ -1,7 +1,8 @@
 """DenseNet-121 (Huang et al. 2017), as in torchvision."""
 
 from tfnoise.models.backbones.backbone import Backbone, Blocks, Network
-from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, conv_norm, global_mean, he_normal, stem_pool
+from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, conv_norm, he_normal
+from tfnoise.models.pooling import global_mean, stem_pool
 from tfnoise.runtime.backend import tf
 
 _DEPTHS, _GROWTH, _BOTTLENECK = (6, 12, 24, 16), 32, 128

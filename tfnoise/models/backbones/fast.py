@@ -5,7 +5,8 @@ import functools
 import numpy as np
 
 from tfnoise.models.backbones.backbone import Blocks, Network
-from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, cast_like, fan_in_uniform, halve
+from tfnoise.models.layers import BatchNorm, Chain, Conv, Layer, Random, cast_like, fan_in_uniform
+from tfnoise.models.pooling import global_max, halve
 from tfnoise.runtime.backend import tf
 
 WIDTHS, WIDER = (32, 128, 192), (64, 256, 256)
@@ -70,7 +71,7 @@ class FastBackbone(Blocks):
                 tf.nn.relu,
             )
             channels = filters
-        super().__init__(blocks, lambda maps: tf.nn.max_pool2d(maps, maps.shape[1:3], 1, "VALID")[:, 0, 0], channels)
+        super().__init__(blocks, global_max, channels)
 
     def adapt(self, images: np.ndarray) -> None:
         self.blocks[0].adapt(images)

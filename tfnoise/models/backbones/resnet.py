@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable
 
 from tfnoise.models.backbones.backbone import Backbone, Blocks, Network
-from tfnoise.models.layers import Chain, Conv, Layer, Random, conv_norm, global_mean, stem_pool
+from tfnoise.models.layers import Chain, Conv, Layer, Random, conv_norm
+from tfnoise.models.pooling import global_mean, stem_pool
 from tfnoise.runtime.backend import tf
 
 _Shapes = list[tuple[int, int, int]]  # kernel size, filters and stride of each convolution in a residual branch

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tfnoise.models.backbones.backbone import Backbone, Blocks, Network
-from tfnoise.models.layers import BatchNorm, Chain, Conv, Dense, Dropout, Layer, Random, global_mean, halve, he_normal
+from tfnoise.models.layers import BatchNorm, Chain, Conv, Dense, Dropout, Layer, Random, he_normal
+from tfnoise.models.pooling import global_mean, halve
 from tfnoise.runtime.backend import tf
 
 _STAGES = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # filters, convolutions
@@ -47,7 +48,7 @@ def _blocks(random: Random, batch_norm: bool) -> dict[str, Layer]:
 
 def _halve_as_torchvision(maps: tf.Tensor) -> tf.Tensor:
     """Drops an odd last row and column, unless that would leave nothing."""
-    return tf.nn.max_pool2d(maps, 2, 2, "VALID") if min(maps.shape[1:3]) > 1 else halve(maps)
+    return halve(maps, "VALID" if min(maps.shape[1:3]) > 1 else "SAME")
 
 
 def _flatten(maps: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.model import Model
-from tfnoise.models.scoring import batch_size_for
+from tfnoise.models.scoring import batch_size_for, padded
 from tfnoise.probes.attacks.goals import AttackBatch, Found, Objective, finite, lead, objective
 from tfnoise.probes.attacks.norms import Norm
 from tfnoise.probes.attacks.replay import Replay
@@ -31,7 +31,7 @@ class Climb:
 
 
 class _State(NamedTuple):
-    """Each part has one row for each image that is still under attack."""
+    """Each part has one row for each image that is still under attack, and then any padding."""
 
     origins: tf.Tensor
     labels: tf.Tensor
@@ -75,23 +75,27 @@ class Climber:
     def _climb_batch(self, attacked: AttackBatch, images: tf.Tensor, epsilon: float, climb: Climb) -> Found:
         count, reviews = len(attacked.labels), _review_steps(climb.steps) if climb.adapts else {}
         found = Found(attacked.images.copy(), np.zeros(count, np.float32), *np.zeros((2, count), bool))
-        state, rows = _first_state(attacked, images, climb.step_size * epsilon), np.arange(count)
+        rows = np.arange(count)
+        state = self._only(_first_state(attacked, images, climb.step_size * epsilon), rows)
         advance = self._advance_for(climb.loss, state)
         for step in range(climb.steps + 1):  # step 0 has no direction yet, and only looks at the start
             inertia = _INERTIA if climb.adapts and step > 1 else 0.0
             state = advance(state, tf.constant(epsilon, tf.float32), tf.constant(inertia))
             if step in reviews:
                 state = _reviewed(state, reviews[step])
-            is_done = (state.is_broken.numpy() & (not climb.keeps_last)) | (step == climb.steps)
+            is_done = (state.is_broken.numpy()[: len(rows)] & (not climb.keeps_last)) | (step == climb.steps)
             if is_done.any():
                 kept = state.images if climb.keeps_last else state.best_images
                 is_informed = state.is_informed & ~state.has_met_nan
                 for whole, part in zip(found, (kept, state.best_lead, state.is_broken, is_informed), strict=True):
-                    whole[rows[is_done]] = part.numpy()[is_done]
+                    whole[rows[is_done]] = part.numpy()[: len(rows)][is_done]
                 if is_done.all():
                     break
-                state, rows = _State(*(tf.gather(part, np.flatnonzero(~is_done)) for part in state)), rows[~is_done]
+                state, rows = self._only(state, np.flatnonzero(~is_done)), rows[~is_done]
         return found
+
+    def _only(self, state: _State, rows: np.ndarray) -> _State:
+        return _State(*(tf.gather(part, padded(rows, self._batch_size)) for part in state))
 
     def _advance_for(self, loss: str, example: _State) -> tf.types.experimental.ConcreteFunction:
         if loss not in self._compiled:

@@ -62,9 +62,8 @@ def attack(settings: AttackSettings) -> dict[str, Any]:
     examples, left_out = images_to_score(model, dataset, settings.labels, settings.data_folders)
     examples = examples.sample(settings.limit, settings.seed)
     folder = probe_folder(settings.out_dir, model.path, "attack", settings.attack, settings)
-    journal = Journal(
-        folder, vars(settings), model.stamp, dataset.fingerprint, examples.row.tolist(), examples.labels.tolist()
-    )
+    data = dataset.fingerprint, examples.row.tolist(), examples.labels.tolist()
+    journal = Journal(folder, vars(settings), model.stamp, *data, batch_size_for(*model.seen))
     judge = _judge_for(model)
     trial = (_Universal if settings.attack == "gap" else _EachImage)(model, settings, judge, journal)
     trial.prepare(dataset, folder)

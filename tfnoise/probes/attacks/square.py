@@ -7,7 +7,7 @@ import numpy as np
 
 from tfnoise.models.convolution import fixed_weights
 from tfnoise.models.model import Model
-from tfnoise.models.scoring import batch_size_for
+from tfnoise.models.scoring import batch_size_for, padded
 from tfnoise.probes.attacks.goals import AttackBatch, Found, lead
 from tfnoise.probes.attacks.replay import Replay
 from tfnoise.runtime.backend import tf
@@ -55,8 +55,9 @@ class Searcher:
             area = _FIRST_AREA / 2 ** np.searchsorted(_HALVINGS, query / queries) * height * width
             side = int(np.clip(round(area**0.5), 1, min(height, width) - 1))
             tried = self._propose(changes[rows], side, random) if query else changes
-            inputs = *attacked.rows(rows), tried, np.float32(epsilon)
-            images, leads, is_broken = (part.numpy() for part in self._attempt(*map(tf.constant, inputs)))
+            inputs = (tf.constant(padded(part, self._batch_size)) for part in (*attacked.rows(rows), tried))
+            outcome = self._attempt(*inputs, tf.constant(epsilon, tf.float32))
+            images, leads, is_broken = (part.numpy()[: len(rows)] for part in outcome)
             found.is_informed[rows] |= (leads != found.leads[rows]) & (query > 0)
             is_better = is_broken | (leads > found.leads[rows])
             for whole, part in zip((changes, *found), (tried, images, leads, is_broken), strict=False):
