@@ -40,6 +40,14 @@ def isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def pretend_gpu(monkeypatch):
+    """From a call on, tfnoise chooses all that it would for a GPU of that memory. The CPU does the work."""
+    from tfnoise.models import gpus
+
+    return lambda memory=2e9: monkeypatch.setattr(gpus, "_visible", lambda: (gpus.Gpu((9, 0), int(memory)),))
+
+
+@pytest.fixture
 def folder(tmp_path):
     """Three classes of twelve 16 px images, with no split."""
     return write_classes(tmp_path / "shapes")

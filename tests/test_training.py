@@ -135,9 +135,9 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(split_folder):
 
 
 @pytest.mark.parametrize(("precision", "xla"), [("float16", True), ("bfloat16", True), ("bfloat16", False)])
-def test_gpu_settings_forced_on_learn_labels_from_0_to_255(split_folder, monkeypatch, precision, xla):
-    for module in ("convolution", "layers") if xla else ():
-        monkeypatch.setattr(f"tfnoise.models.{module}.on_cpu", lambda: False)
+def test_gpu_settings_forced_on_learn_labels_from_0_to_255(split_folder, monkeypatch, pretend_gpu, precision, xla):
+    if xla:
+        pretend_gpu()
     monkeypatch.setattr(warm_up, "_MOST_STEPS", 40)
     metrics = train(split_folder, precision=precision, xla=xla, target="Crypt_Gs1", epochs=7, micro_batch=8)
     assert (metrics["precision"], metrics["xla"]) == (precision, xla) and metrics["test_accuracy"] > 0.8
@@ -155,11 +155,12 @@ def test_among_many_classes_the_warm_up_teaches_a_linear_map_of_one_strength(cla
     np.testing.assert_allclose(inputs @ np.linalg.lstsq(inputs, traces)[0], traces, atol=1e-9)
 
 
-def test_float16_skips_a_step_that_overflows_and_halves_the_scale(split_folder, monkeypatch):
+def test_float16_skips_a_step_that_overflows_and_halves_the_scale(split_folder, monkeypatch, capsys):
     monkeypatch.setattr("tfnoise.training.loss_scaling._FIRST_SCALE", 2.0**40)
     train(split_folder, precision="float16", epochs=0.5, run_dir="run")
     state, _ = read_weights(max(Path("run/checkpoints").glob("step-*")))
     assert state["optimizer.loss_scale"] == 2.0**37 and not state["head.output.bias"].any()
+    assert "3 of 3 steps were skipped" in capsys.readouterr().err
 
 
 def test_fewer_photos_than_a_batch_in_two_classes(tmp_path, capsys):

@@ -35,7 +35,7 @@ def padded(rows: np.ndarray, batch_size: int) -> np.ndarray:
     size = batch_size
     while size // _SIZE_FACTOR >= max(len(rows), _LEAST_BATCH):
         size //= _SIZE_FACTOR
-    return rows.take(range(size), axis=0, mode="wrap")
+    return np.take(rows, range(size), axis=0, mode="wrap")
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 VISIBLE, SHARERS = "CUDA_VISIBLE_DEVICES", "TFNOISE_GPU_SHARERS"
-_GROWTH = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # or the first process takes all the memory
 
 
 def installed_gpus() -> list[str]:
@@ -30,9 +29,8 @@ def gpu_places(processes: int) -> list[dict[str, str]]:
     if processes == 1 or not (gpus := offered_gpus()):
         return [{}] * processes
     mine = [gpus[number % len(gpus)] for number in range(processes)]
-    return [
-        {VISIBLE: gpu} | ({SHARERS: str(mine.count(gpu)), **_GROWTH} if mine.count(gpu) > 1 else {}) for gpu in mine
-    ]
+    shared = {gpu: {SHARERS: str(mine.count(gpu))} for gpu in gpus if mine.count(gpu) > 1}
+    return [{VISIBLE: gpu} | shared.get(gpu, {}) for gpu in mine]
 
 
 def why_no_gpu() -> str | None:
