@@ -42,8 +42,11 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def pretend_gpu(monkeypatch):
     """From a call on, tfnoise chooses all that it would for a GPU of that memory. The CPU does the work."""
+    from tensorflow.python.distribute import mirrored_run
+
     from tfnoise.models import gpus
 
+    monkeypatch.setattr(mirrored_run, "_is_gpu_device", lambda device: True)
     return lambda memory=2e9: monkeypatch.setattr(gpus, "_visible", lambda: (gpus.Gpu((9, 0), int(memory)),))
 
 

@@ -81,8 +81,12 @@ def has_kernel(op, devices):
     return any(kernel.device_type in devices and all(map(allows, kernel.constraint)) for kernel in listed)
 
 
+def is_compiled(graph):
+    return isinstance(graph, func_graph.FuncGraph) and (graph.name == "_steps" or is_compiled(graph.outer_graph))
+
+
 def only_traced(stepper, batch, number, plan, count=1):
-    stepper._call.get_concrete_function(batch, step.clock_for(plan, number, count), True)
+    stepper._call.get_concrete_function(batch, step.clock_for(plan, number, count), isinstance(batch, Draws))
     return step.Totals(0.0, 0.0, 0.0)
 
 
@@ -108,11 +112,11 @@ def test_every_op_that_a_command_traces_has_a_gpu_kernel(split_folder, finished_
     for number, attack in enumerate(attacks):
         api.attack(runs[1], **data, **attack, steps=1, limit=2, out_dir=f"attacked{number}")
     ops = {
-        (op.type, str(op.node_def.attr.get("T")), "XLA" in type(op._control_flow_context).__name__): op
+        (op.type, str(op.node_def.attr.get("T")), is_compiled(graph)): op
         for graph in graphs
         if not graph.name.startswith("Dataset_")  # the input pipeline belongs on the CPU
         for op in graph.get_operations()
-        if op.type not in {*CALLS, "Placeholder"}
+        if op.type not in {*CALLS, "Placeholder"} and "Iterator" not in op.type
     }
     assert {("Conv2DBackpropFilter", True), ("BatchMatMulV2", False)} <= {(name, is_xla) for name, _, is_xla in ops}
     homes = {True: {"XLA_GPU_JIT"}, False: {"GPU", "DEFAULT"}}

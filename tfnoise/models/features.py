@@ -12,6 +12,7 @@ from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.sources.entries import content_hash
 from tfnoise.models.adapting import transferred
 from tfnoise.models.classifier import Classifier
+from tfnoise.models.gpus import on_cpu
 from tfnoise.models.precision import native_precision
 from tfnoise.models.scoring import Scorer
 from tfnoise.runtime.backend import tf
@@ -39,7 +40,7 @@ class Features:
         self._columns = {"features": slice(0, classifier.backbone.width)}  # of each array in the cache
         if blueprint.transformer:
             tokens = blueprint.seen[0] * blueprint.seen[1] // blueprint.transformer.patch**2
-            self._scorer.batch_size = max(2, _TOKENS_PER_BATCH // tokens)
+            self._scorer.batch_size = max(2, _TOKENS_PER_BATCH // tokens) if on_cpu() else self._scorer.batch_size
             if (last := blueprint.transformer.last_width) < classifier.backbone.width:
                 self._columns = {"features": slice(0, last), "earlier": slice(last, classifier.backbone.width)}
         self._wanted = ["features"] if only_last else list(self._columns)
