@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class SavedStep:
         np.savez_compressed(path, text=np.frombuffer(text.encode(), np.uint8), **stored)
 
     @classmethod
-    def load(cls, path: Path) -> "SavedStep":
+    def load(cls, path: Path) -> Self:
         stored, random = dict(np.load(path)), np.random.default_rng(0)
         content = json.loads(stored.pop("text").tobytes())
         for name, (shape, dtype, deviation) in content["drawn"].items():

@@ -39,7 +39,7 @@ def own_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def alone(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+def alone[T](function: Callable[..., T], *arguments: Any, **options: Any) -> T:
     """Calls it in a new process, as TensorFlow and PyTorch do not share one well."""
     with own_process() as process:
         return process.submit(function, *arguments, **options).result()

@@ -216,7 +216,7 @@ def test_a_keras_classifier_is_a_source_and_a_judge_and_is_left_as_it_was(mine):
     run = api.transfer(**mine, model_dir=model, mode="full", learning_rate=1e-3)
     loaded = api.load_model(run)
     assert run["test_accuracy"] == 1 and (loaded.keras.backbone.width, loaded.seen) == (6, (8, 8))
-    assert all(map(np.array_equal, before, model.get_weights()))
+    assert all(map(np.array_equal, before, model.get_weights(), strict=True))
     for judge in ("theirs.keras", "mine.py:net"):
         assert api.audit(mine["source"], model_dir=judge)["agreement"] > 0.9
 

@@ -339,7 +339,7 @@ def test_intervals_cover_the_annotators_rates_and_guesses_never_exceed_errors(ea
     random = np.random.default_rng(seed)
     probabilities, truth = judged(random, count, 4)
     guessing, confusion = random.uniform(0, 0.3, (2, 40))
-    matrices = np.array(list(map(matrix, guessing, confusion)))
+    matrices = np.array(list(map(matrix, guessing, confusion, strict=True)))
     votes = cast_by(random, truth, matrices, each)
     voters, numbers = np.unique(votes.annotators, return_inverse=True)
     pooled = bayes(votes, probabilities, np.array([matrices.mean(axis=0)] * 40))

@@ -137,7 +137,7 @@ def audit(settings: AuditSettings | Any = None, **keywords: Any) -> Result:
     return _call("probes.audit.auditing:audit", AuditSettings, "source", settings, keywords)
 
 
-def find_issues(labels: Any, *, probabilities: Any = None, features: Any = None) -> "Issues":
+def find_issues(labels: Any, *, probabilities: Any = None, features: Any = None) -> Issues:
     """Finds wrong labels from [N, K] out-of-sample probabilities, or from [N, D] features. It loads no TensorFlow."""
     from tfnoise.checks import issues
 
@@ -164,12 +164,12 @@ def report(settings: ReportSettings | Any = None, **keywords: Any) -> Result:
     return _call("studies.report:report", ReportSettings, "paths", settings, keywords)
 
 
-def open_dataset(settings: DataSettings | Any = None, **keywords: Any) -> "Dataset":
+def open_dataset(settings: DataSettings | Any = None, **keywords: Any) -> Dataset:
     """Opens a dataset, and bakes it first if need be."""
     return _call("data.catalogue:open_dataset", DataSettings, "source", settings, keywords)
 
 
-def load_model(settings: ModelSettings | Any = None, **keywords: Any) -> "Model":
+def load_model(settings: ModelSettings | Any = None, **keywords: Any) -> Model:
     """Opens a run, pretrained weights, a SavedModel or a Keras model."""
     return _call("models.loading:open_model", ModelSettings, "model_dir", settings, keywords)
 

@@ -34,7 +34,7 @@ def rate_annotators(
     if probabilities.shape[1] < LEAST_CLASSES:
         return noise, None
     guesses = _rates(votes.annotators, *likelihoods_of_guesses(votes, probabilities))
-    return noise, Rates(*map(np.minimum, guesses, noise))
+    return noise, Rates(*map(np.minimum, guesses, noise, strict=True))
 
 
 def careless_rate(labels: np.ndarray, probabilities: np.ndarray, noise_rate: float) -> float | None:

@@ -53,7 +53,7 @@ class _Matches(NamedTuple):
     box: np.ndarray  # [P, 2, 2]: top and bottom, left and right, as shares of the side
     score: np.ndarray
 
-    def only(self, rows: np.ndarray | slice) -> "_Matches":
+    def only(self, rows: np.ndarray | slice) -> _Matches:
         return _Matches(*(column[rows] for column in self))
 
 

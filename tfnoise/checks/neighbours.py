@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-T = TypeVar("T")
 NEIGHBOURS = 20
 _MOST_EXACT = 70_000  # rows; the exact search grows with their square
 _CELL, _CELLS_SEARCHED, _SAMPLE_PER_CELL, _ROUNDS = 512, 8, 32, 4
@@ -86,7 +85,7 @@ def _by_cell(cell_of: np.ndarray, cells: int) -> list[np.ndarray]:
     return np.split(np.argsort(cell_of, kind="stable"), np.bincount(cell_of, minlength=cells).cumsum()[:-1])
 
 
-def on_every_core(function: Callable[[int], T], items: range) -> list[T]:
+def on_every_core[T](function: Callable[[int], T], items: range) -> list[T]:
     """BLAS would share out only the products, and the sorting takes as long."""
     with threadpool_limits(1), ThreadPoolExecutor(joblib.cpu_count()) as pool:
         return list(pool.map(function, items))

@@ -29,7 +29,7 @@ class Votes(NamedTuple):
     annotators: np.ndarray
     labels: np.ndarray
 
-    def where(self, mask: np.ndarray) -> "Votes":
+    def where(self, mask: np.ndarray) -> Votes:
         return Votes(*(column[mask] for column in self))
 
 

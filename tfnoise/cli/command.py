@@ -6,19 +6,18 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from tfnoise.cli.flags import help_for, parse_flags
 from tfnoise.runtime import start_up
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import Settings
 
-S = TypeVar("S", bound=Settings)
 Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Command(Generic[S]):
+class Command[S: Settings]:
     """An app: a function of `tfnoise.api`, its flags, and the words for its result."""
 
     name: str

@@ -4,7 +4,7 @@ import dataclasses
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from absl import flags
 
@@ -12,7 +12,6 @@ from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import Settings, absolute, flag_type
 from tfnoise.storage.tables import read_text
 
-S = TypeVar("S", bound=Settings)
 _DEFINERS: dict[type, Callable[..., object]] = {
     bool: flags.DEFINE_boolean,
     int: flags.DEFINE_integer,
@@ -27,7 +26,7 @@ _COMMON_HELP = {
 }
 
 
-def parse_flags(settings: type[S], arguments: Sequence[str]) -> tuple[S, bool]:
+def parse_flags[S: Settings](settings: type[S], arguments: Sequence[str]) -> tuple[S, bool]:
     """The settings, and whether JSON was asked for."""
     values = flags.FlagValues()  # the command's own, so that libraries' flags neither show nor clash
     flags.DEFINE_boolean("json", False, _COMMON_HELP["json"], flag_values=values)

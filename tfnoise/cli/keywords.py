@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tfnoise.runtime.errors import UserError, choose
 from tfnoise.settings.base import Settings, absolute
@@ -13,11 +13,10 @@ from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.studies import StudySettings
 from tfnoise.settings.training import TrainSettings
 
-S = TypeVar("S", bound=Settings)
 _ARRAYS = "@arrays"  # in the data folder, under a name that no dataset can have
 
 
-def from_keywords(kind: type[S], main: str, given: Any, keywords: dict[str, Any]) -> S:
+def from_keywords[S: Settings](kind: type[S], main: str, given: Any, keywords: dict[str, Any]) -> S:
     """`given` is a settings object or the value of the `main` setting."""
     names = {field.name for field in dataclasses.fields(kind)}
     if isinstance(given, kind) and not keywords:

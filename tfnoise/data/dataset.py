@@ -46,13 +46,13 @@ class Examples:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Examples":
+    def __getitem__(self, rows: np.ndarray | slice) -> Examples:
         columns: dict[str, Any] = {
             name: value[rows] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         return dataclasses.replace(self, **columns)
 
-    def __add__(self, other: "Examples") -> "Examples":
+    def __add__(self, other: Examples) -> Examples:
         """Both, of one dataset."""
         moved = vars(other) | {"shard": other.shard + len(self.shards)}
         columns: dict[str, Any] = {
@@ -62,7 +62,7 @@ class Examples:
         }
         return dataclasses.replace(self, shards=self.shards + other.shards, **columns)
 
-    def sample(self, most: int, seed: int) -> "Examples":
+    def sample(self, most: int, seed: int) -> Examples:
         return self[np.random.default_rng(seed).permutation(len(self))[:most]]
 
     def stored(self) -> list[bytes]:

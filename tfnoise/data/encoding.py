@@ -41,7 +41,7 @@ def image_size(content: Content) -> tuple[int, int] | None:
     try:
         with open_content(content) as file:
             return upright_size(open_image(file))
-    except (BadImage, OSError):
+    except BadImage, OSError:
         return None
 
 

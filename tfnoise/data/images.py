@@ -48,11 +48,11 @@ class ResizeRule:
     whole: bool | None = field(default=None, repr=False)  # stretch the image to the size, in place of cropping it
 
     @classmethod
-    def square(cls, side: int) -> "ResizeRule":
+    def square(cls, side: int) -> ResizeRule:
         return cls(side, side, _PHOTO_CROP if side > _LARGEST_THUMBNAIL else 1.0)
 
     @classmethod
-    def suiting(cls, sizes: list[tuple[int, int]], smallest: int) -> "ResizeRule":
+    def suiting(cls, sizes: list[tuple[int, int]], smallest: int) -> ResizeRule:
         """The rule for images of these (width, height): thumbnails keep their usual size, photos become squares."""
         width, height = (max(smallest, int(side)) for side in np.percentile(sizes, 50, axis=0, method="higher"))
         shorter = min(width, height)

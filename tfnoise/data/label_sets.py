@@ -35,7 +35,7 @@ class LabelSet:
 
     def applied_to(self, examples: Examples) -> Examples:
         by_id = dict(zip(self.ids, self.labels.tolist(), strict=True))
-        labels = np.fromiter(map(by_id.get, examples.ids, examples.labels), np.int64, len(examples))
+        labels = np.fromiter(map(by_id.get, examples.ids, examples.labels, strict=True), np.int64, len(examples))
         return dataclasses.replace(examples, labels=labels)[labels != DROPPED]
 
 

@@ -26,18 +26,18 @@ class Seen:
     is_whole: bool = True  # or some are unknown
 
     @classmethod
-    def of(cls, dataset: Dataset, examples: Examples, in_backbone: bool) -> "Seen":
+    def of(cls, dataset: Dataset, examples: Examples, in_backbone: bool) -> Seen:
         crops = () if dataset.origins or dataset.rule.is_photo else (dataset.rule,)
         return cls(dataset.pictures[examples.row], np.full(len(examples), in_backbone), crops)
 
-    def __add__(self, other: "Seen") -> "Seen":
+    def __add__(self, other: Seen) -> Seen:
         in_backbone = np.concatenate([self.in_backbone, other.in_backbone])
         return Seen(
             self.pictures + other.pictures, in_backbone, self.crops + other.crops, self.is_whole and other.is_whole
         )
 
     @property
-    def by_backbone(self) -> "Seen":
+    def by_backbone(self) -> Seen:
         return dataclasses.replace(
             self, pictures=self.pictures[self.in_backbone], in_backbone=self.in_backbone[self.in_backbone]
         )

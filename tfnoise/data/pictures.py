@@ -18,25 +18,25 @@ class Pictures:
     signatures: np.ndarray  # [N, SIGNATURE_BYTES] uint8, by which a copy is known after it is saved again
 
     @classmethod
-    def unknown(cls, count: int = 0) -> "Pictures":
+    def unknown(cls, count: int = 0) -> Pictures:
         """They match nothing."""
         return cls(np.zeros((count, 2), np.uint64), np.zeros((count, SIGNATURE_BYTES), np.uint8))
 
     @classmethod
-    def of(cls, hashes: Sequence[Sequence[int]], signatures: Iterable[bytes]) -> "Pictures":
+    def of(cls, hashes: Sequence[Sequence[int]], signatures: Iterable[bytes]) -> Pictures:
         rows = np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
         return cls(np.array(hashes, np.uint64).reshape(-1, 2), rows)
 
     def __len__(self) -> int:
         return len(self.hashes)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Pictures":
+    def __getitem__(self, rows: np.ndarray | slice) -> Pictures:
         return Pictures(self.hashes[rows], self.signatures[rows])
 
-    def __add__(self, other: "Pictures") -> "Pictures":
+    def __add__(self, other: Pictures) -> Pictures:
         return Pictures(np.vstack([self.hashes, other.hashes]), np.vstack([self.signatures, other.signatures]))
 
-    def among(self, others: "Pictures") -> np.ndarray:
+    def among(self, others: Pictures) -> np.ndarray:
         """A mask of those that have a copy in `others`, perhaps a mirrored one."""
         found = np.isin(self.hashes, others.hashes).sum(axis=1) > 0
         for signatures in (self.signatures, mirrored(self.signatures)):

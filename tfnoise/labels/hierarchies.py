@@ -73,7 +73,7 @@ class Hierarchy:
             distances[block] = np.minimum(distances[block], np.maximum.outer(counts, counts))
         return distances
 
-    def only(self, classes: Sequence[str]) -> "Hierarchy":
+    def only(self, classes: Sequence[str]) -> Hierarchy:
         """The part that these classes need, under their own spelling."""
         spelt = dict(zip(self.nodes_of(classes), classes, strict=True))
         needed = {ancestor for node in spelt for ancestor in self.hops_up(node)}

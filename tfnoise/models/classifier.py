@@ -60,7 +60,7 @@ class Blueprint:
         return {"resize" if name == "rule" else name: value for name, value in content.items()} | shape
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any], custom: Custom | None = None) -> "Blueprint":
+    def from_json(cls, content: Mapping[str, Any], custom: Custom | None = None) -> Blueprint:
         options = {name: content[name] for name in ("wide", "mirrors", "network_size") if name in content}
         options["transformer"] = Shape(*content["transformer"]) if content.get("transformer") else None
         return cls(
@@ -94,7 +94,7 @@ class Classifier(BuiltModel):
         )
 
     @classmethod
-    def from_weights(cls, blueprint: Blueprint, weights: Mapping[str, np.ndarray]) -> "Classifier":
+    def from_weights(cls, blueprint: Blueprint, weights: Mapping[str, np.ndarray]) -> Classifier:
         classifier = cls(blueprint, weights.get(_CODEBOOK))
         assign_weights(classifier.named_weights() if blueprint.classes else classifier.backbone_weights(), weights)
         return classifier
@@ -107,7 +107,7 @@ class Classifier(BuiltModel):
         }
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Classifier":
+    def from_config(cls, config: Mapping[str, Any]) -> Classifier:
         about, architecture = config["blueprint"], config["architecture"]
         custom = Custom.from_architecture(architecture, tuple(about[CUSTOM_SHAPE])) if architecture else None
         if architecture and not custom:
@@ -129,7 +129,7 @@ class Classifier(BuiltModel):
     def named_weights(self) -> dict[str, keras.Variable]:
         return self.backbone_weights() | {weight.name: weight for weight in (self.score_scale, *self.head.weights)}
 
-    def take_backbone(self, source: "Classifier") -> "Classifier":
+    def take_backbone(self, source: Classifier) -> Classifier:
         assign_weights(self.backbone_weights(), {name: one.numpy() for name, one in source.backbone_weights().items()})
         return self
 

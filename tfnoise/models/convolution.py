@@ -4,15 +4,13 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from tfnoise.models.gpus import on_cpu
 from tfnoise.models.processor import HAS_NARROW_VECTORS
 from tfnoise.runtime.backend import tf
-
-T = TypeVar("T")
 
 # Winograd's interpolation points by tile size. These round less than the usual 0, ±1, ±2.
 _POINTS = {3: (0, 1, -1, 0.5), 4: (0, 0.75, -0.75, 1.5, -1.5)}
@@ -50,7 +48,7 @@ def weight_work() -> AbstractContextManager:
     return tf.init_scope() if _are_weights_fixed.get() else nullcontext()
 
 
-def never_alone(network: Callable[[tf.Tensor], T], batch: tf.Tensor) -> T:
+def never_alone[T](network: Callable[[tf.Tensor], T], batch: tf.Tensor) -> T:
     """`network(batch)`, with a lone example doubled: under AVX2, oneDNN is 150 times slower on one than on two."""
     if is_plain() or batch.shape[0] not in (None, 1):
         return network(batch)

@@ -32,7 +32,7 @@ class Model:
     original: Any = None  # a user's Keras model, as it was given
 
     @classmethod
-    def of(cls, classifier: Classifier) -> "Model":
+    def of(cls, classifier: Classifier) -> Model:
         blueprint = classifier.blueprint
         return cls(classifier, blueprint.classes, blueprint.rule, classifier, activations=classifier.activations)
 

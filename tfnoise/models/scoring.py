@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from tfnoise.models.gpus import gpu_memory, on_cpu
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
 
-T = TypeVar("T")
 _PIXELS_PER_BATCH = 128 * 32 * 32  # about what keeps a layer's maps in the CPU's cache
 _LEAST_BATCH = 16
 _GPU_BYTES_PER_PIXEL = 20_000  # twice what the gradient of the deepest network holds
@@ -38,7 +37,7 @@ def padded(rows: np.ndarray, batch_size: int) -> np.ndarray:
     return np.take(rows, range(size), axis=0, mode="wrap")
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead[T](items: Iterator[T]) -> Iterator[T]:
     """The same items, none of them None. Each is made in another thread while the one before is in use."""
     with ThreadPoolExecutor(1) as maker:
         ahead = maker.submit(next, items, None)

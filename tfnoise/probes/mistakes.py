@@ -43,7 +43,7 @@ class Answers:
         outputs: np.ndarray,
         chosen: np.ndarray,
         confidence: np.ndarray,
-    ) -> "Answers":
+    ) -> Answers:
         """`outputs` has the model's output for each of the `classes`, and `chosen` its choice for each example."""
         places = len(classes) + np.arange(len(models))
         places[outputs] = np.arange(len(classes))

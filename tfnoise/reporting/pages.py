@@ -46,7 +46,7 @@ def scripted_page(name: str, scripts: Sequence[str], is_served: bool, **content:
     return Page(template.render(content, style=style, script=script, policy=policy, is_served=is_served), policy)
 
 
-def image_address(image: "Figure | bytes", kind: str = "png") -> str:
+def image_address(image: Figure | bytes, kind: str = "png") -> str:
     if not isinstance(image, bytes):
         from tfnoise.reporting import figures  # Matplotlib is slow to import
 

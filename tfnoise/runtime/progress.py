@@ -10,7 +10,7 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
-def bar(description: str, total: int | None, unit: str = "image", initial: int = 0) -> "tqdm[Any]":
+def bar(description: str, total: int | None, unit: str = "image", initial: int = 0) -> tqdm[Any]:
     """A bar with the time left. It stays hidden for quick work, and redraws seldom in a log file."""
     interval = 0.2 if sys.stderr.isatty() else 10
     return tqdm(desc=description, total=total, unit=unit, initial=initial, delay=1, mininterval=interval, smoothing=0.1)

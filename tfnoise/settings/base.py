@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
 
@@ -20,7 +20,6 @@ from tfnoise.settings.plug_ins import PlugIn
 IMAGENET_WEIGHTS, DINOV2_WEIGHTS = "hf:timm/resnet50.tv_in1k", "hf:facebook/dinov2-small"
 SMALLEST_IMAGE, LARGEST_IMAGE = 8, 1024
 
-S = TypeVar("S", bound="Settings")
 Limit = tuple[Callable[[Any], bool], str]
 FRACTION: Limit = (lambda value: 0 <= value <= 1, "a fraction from 0 to 1, such as 0.2 for 20%")
 HELD_OUT: Limit = (lambda value: 0 <= value < 1, "a fraction from 0 to below 1, such as 0.2 for 20%")
@@ -99,7 +98,7 @@ class Settings:
                 raise UserError(f"--{field.name} must be {about['limit'][1]}, but is {value}.")
             object.__setattr__(self, field.name, value)
 
-    def recast(self, kind: type[S], **changes: Any) -> S:
+    def recast[S: Settings](self, kind: type[S], **changes: Any) -> S:
         """Settings of another kind, with the values that the two kinds share."""
         shared = {field.name for field in dataclasses.fields(kind)} & vars(self).keys()
         return kind(**{name: getattr(self, name) for name in shared} | changes)

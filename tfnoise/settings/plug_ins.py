@@ -31,7 +31,7 @@ class PlugIn(str):
     _path: Path
 
     @classmethod
-    def of(cls, value: Any) -> "PlugIn | None":
+    def of(cls, value: Any) -> PlugIn | None:
         """None for any other value."""
         if isinstance(value, PlugIn) or value is None:
             return value
@@ -54,11 +54,11 @@ class PlugIn(str):
         return None
 
     @classmethod
-    def _made(cls, text: str, **attributes: Any) -> "PlugIn":
+    def _made(cls, text: str, **attributes: Any) -> PlugIn:
         vars(made := cls(text)).update(attributes)
         return made
 
-    def __deepcopy__(self, memo: object) -> "PlugIn":
+    def __deepcopy__(self, memo: object) -> PlugIn:
         return self
 
     @functools.cached_property
@@ -102,7 +102,7 @@ class PlugIn(str):
 
         return call
 
-    def in_a_file(self, folder: Path) -> "PlugIn":
+    def in_a_file(self, folder: Path) -> PlugIn:
         """For another process. An object is pickled into a file of its own, which is named after its source."""
         if hasattr(self, "_path"):
             return self

@@ -22,7 +22,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray] | None:
     try:
         with np.load(path) as stored:
             return dict(stored)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+    except OSError, ValueError, EOFError, zipfile.BadZipFile:
         return None
 
 

@@ -26,7 +26,7 @@ class Journal:
         if self._folder and any(self._folder.glob("*.npz")):
             say("Carrying on from where this command was stopped.")
 
-    def within(self, *key: object) -> "Journal":
+    def within(self, *key: object) -> Journal:
         """For parts that depend on more."""
         return Journal(self._folder, *key)
 

@@ -57,7 +57,7 @@ def adopt(folder: Path, names: Iterable[str]) -> None:
 def written_in(folder: Path) -> dict[str, list[int]]:
     try:
         return read_json(folder / LEDGER)["files"]
-    except (FileNotFoundError, NotADirectoryError, Damaged):
+    except FileNotFoundError, NotADirectoryError, Damaged:
         return {}
 
 

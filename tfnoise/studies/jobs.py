@@ -29,7 +29,7 @@ class Job:
     command: str
     words: tuple[str, ...]
     folder: Path
-    needs: tuple["Job", ...] = ()
+    needs: tuple[Job, ...] = ()
 
     @property
     def is_done(self) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tfnoise.data.catalogue import conflict, dataset_folder, is_outdated
 from tfnoise.data.label_lookup import open_label_set
@@ -23,10 +23,8 @@ from tfnoise.training.devices import CPU_PASS_BYTES
 from tfnoise.training.run_folder import RUNS, RunFolder
 from tfnoise.training.trainer import Trainer
 
-S = TypeVar("S", bound=RunSettings)
 
-
-def trainer_for(settings: S, build: Callable[[S, Selection], Trainer]) -> Trainer:
+def trainer_for[S: RunSettings](settings: S, build: Callable[[S, Selection], Trainer]) -> Trainer:
     """On today's data, unless the run has begun on other data."""
     for run, description in _candidates(settings):
         trainer = _as_begun(settings, run, description, build)
@@ -65,7 +63,7 @@ def _candidates(settings: RunSettings) -> Iterator[tuple[Path, dict[str, Any]]]:
                 yield path.parent, description
 
 
-def _as_begun(
+def _as_begun[S: RunSettings](
     settings: S, run: Path, description: dict[str, Any], build: Callable[[S, Selection], Trainer]
 ) -> Trainer | None:
     """None if the settings name other data than the run's."""

@@ -93,7 +93,7 @@ class Trainer:
             self.plan = dataclasses.replace(self.plan, class_shares=tuple(counts / counts.sum()))
 
     @classmethod
-    def of(cls, settings: TrainSettings, selection: Selection, devices: Devices) -> "Trainer":
+    def of(cls, settings: TrainSettings, selection: Selection, devices: Devices) -> Trainer:
         """From random weights."""
         blueprint, recipe = design_for(settings.model, settings.recipe, selection.dataset)
         flip = True if recipe.is_published and settings.flip is None else flips(settings.flip, selection.dataset)

@@ -37,7 +37,7 @@ class Decisions:
     signatures: np.ndarray
 
     @classmethod
-    def about(cls, files: Files) -> "Decisions":
+    def about(cls, files: Files) -> Decisions:
         """None made yet."""
         count = len(files.ids)
         labels, annotators, votes, written = np.full((4, count), "", object)
@@ -51,18 +51,18 @@ class Decisions:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Decisions":
+    def __getitem__(self, rows: np.ndarray | slice) -> Decisions:
         return Decisions(**{name: column[rows] for name, column in vars(self).items()})
 
-    def __add__(self, other: "Decisions") -> "Decisions":
+    def __add__(self, other: Decisions) -> Decisions:
         return Decisions(**{name: np.concatenate([column, vars(other)[name]]) for name, column in vars(self).items()})
 
-    def put(self, rows: np.ndarray, others: "Decisions") -> None:
+    def put(self, rows: np.ndarray, others: Decisions) -> None:
         """Gives these rows what the others say."""
         for name in ("given", "labels", "annotators", "votes", "written", "is_listed", "decided_at"):
             vars(self)[name][rows] = vars(others)[name]
 
-    def renamed(self, witnesses: Witnesses, dataset: Dataset) -> "Decisions":
+    def renamed(self, witnesses: Witnesses, dataset: Dataset) -> Decisions:
         """With each class under the name that it has now."""
         places = _places({*self.given, *self.labels, *witnesses} - {UNDECIDED, DROP}, witnesses, dataset)
         names = {name: dataset.classes[place] for name, place in places.items()}
@@ -74,7 +74,7 @@ class Decisions:
             votes[row] = json.dumps({who: names.get(name, name) for who, name in json.loads(votes[row]).items()})
         return dataclasses.replace(self, given=given, labels=labels, votes=votes)
 
-    def on(self, dataset: Dataset) -> tuple["Decisions", np.ndarray, "Decisions"]:
+    def on(self, dataset: Dataset) -> tuple[Decisions, np.ndarray, Decisions]:
         """A row for each of the dataset's images, a mask of those that had one, and the rows whose picture it lacks."""
         # Of two equal files, one kept and one dropped, a third takes after the one that was kept.
         ordered = self[np.argsort(self.labels == DROP, kind="stable")]

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import defaultdict
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from tfnoise.data.people.decisions import DROP, UNDECIDED, Decisions, verdicts
 from tfnoise.data.people.store import State, find_state
 from tfnoise.data.pictures import follow
 from tfnoise.labels.draws import uniform_by_key
-
-T = TypeVar("T")
 
 
 class Poll(NamedTuple):
@@ -87,7 +85,7 @@ def elect(decisions: Decisions) -> None:
     images, annotators, labels = _flattened(_ballots(decisions[rows]))
     names, numbers = _numbered(labels)
     hashes = decisions.hashes[rows[images], 0].tolist()
-    draws = uniform_by_key(map("{} {}".format, hashes, labels), 0, "tie")
+    draws = uniform_by_key(map("{} {}".format, hashes, labels, strict=True), 0, "tie")
     votes = Votes(images, _numbered(annotators)[1], numbers)
     decisions.labels[rows] = names[numbers[majority(votes, draws, names[numbers] == DROP)]]
 
@@ -100,7 +98,7 @@ def _ballots(decisions: Decisions) -> list[dict[str, str]]:
     ]
 
 
-def _flattened(ballots: list[dict[str, T]]) -> tuple[np.ndarray, list[str], list[T]]:
+def _flattened[T](ballots: list[dict[str, T]]) -> tuple[np.ndarray, list[str], list[T]]:
     rows = np.repeat(np.arange(len(ballots)), list(map(len, ballots)))
     return rows, [who for one in ballots for who in one], [label for one in ballots for label in one.values()]
 

@@ -44,7 +44,7 @@ class FileIndex:
         ranks = {}
         for image in self._by_name.get(_bare(name), ()):
             *own, own_name = image.casefold().split("/")
-            shared = sum(itertools.takewhile(bool, map(str.__eq__, reversed(folders), reversed(own))))
+            shared = sum(itertools.takewhile(bool, map(str.__eq__, reversed(folders), reversed(own), strict=False)))
             is_elsewhere = shared < len(folders) and folders[-shared - 1] in self._folders
             is_position = not is_file_name(own_name)
             if not is_elsewhere and not (is_position and (shared < len(own) or not own)):

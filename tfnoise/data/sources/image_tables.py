@@ -92,7 +92,7 @@ def listing(tables: Sequence[Roles], images: Images) -> tuple[dict[str, Listed],
         splits: Sequence[str | None] = read_splits(table, roles.split) if roles.split else [own_split] * len(labels)
         names = roles.rows.names(table, roles.path, splits)
         if not roles.split and (len(tables) == 1 or {"val", "test"}.isdisjoint(own_splits)):
-            by_path = list(map(split_of_path, names, labels))
+            by_path = list(map(split_of_path, names, labels, strict=True))
             is_telling = "train" in by_path or not own_split or (own_split != "train" and all(by_path))
             splits = by_path if is_telling else splits
         for row, (name, label, split) in enumerate(zip(names, labels, splits, strict=True)):

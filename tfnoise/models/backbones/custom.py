@@ -31,11 +31,11 @@ class Custom:
     def network(self) -> Network:
         return Network(functools.partial(CustomBackbone, self), "fast", _BYTES_PER_PIXEL)
 
-    def untrained(self) -> "Custom":
+    def untrained(self) -> Custom:
         return Custom(lambda shape: _cloned(self.make(shape), thaw=True), self.shape)
 
     @classmethod
-    def of(cls, plug_in: PlugIn, height: int, width: int) -> "Custom":
+    def of(cls, plug_in: PlugIn, height: int, width: int) -> Custom:
         """A function makes a model for images of that size. A ready model keeps any size that it has."""
         found = plug_in.load()
         if not isinstance(found, keras.Model):
@@ -48,7 +48,7 @@ class Custom:
         return cls(lambda _: found, (own[1] or height, own[2] or width, own[3] or 3))
 
     @classmethod
-    def from_architecture(cls, text: str, shape: Shape) -> "Custom | None":
+    def from_architecture(cls, text: str, shape: Shape) -> Custom | None:
         """None if it has layers that Keras does not know. In safe mode, Keras runs no code of the architecture's."""
         custom = cls(lambda _: keras.saving.deserialize_keras_object(json.loads(text), safe_mode=True), shape)
         try:

@@ -27,7 +27,7 @@ class AttackBatch(NamedTuple):
     labels: np.ndarray
     aims: np.ndarray
 
-    def rows(self, chosen: np.ndarray | slice) -> "AttackBatch":
+    def rows(self, chosen: np.ndarray | slice) -> AttackBatch:
         return AttackBatch(*(part[chosen] for part in self))
 
 
@@ -40,7 +40,7 @@ class Found(NamedTuple):
     is_informed: np.ndarray  # whether the model gave the attack anything to go by
 
     @classmethod
-    def joined(cls, parts: list["Found"]) -> "Found":
+    def joined(cls, parts: list[Found]) -> Found:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
