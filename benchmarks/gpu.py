@@ -60,7 +60,12 @@ def _compare(rounds: int, barrier: Any, lock: Any, path: Path) -> float:
     finally:
         barrier.wait()
     with lock:
-        contenders = {"ours": ours, "tuned": theirs.eager, "compiled": theirs.compiled, "graph": theirs.in_a_graph()}
+        contenders: dict[str, Step] = {
+            "ours": ours,
+            "tuned": theirs.eager,
+            "compiled": theirs.compiled,
+            "graph": theirs.in_a_graph(),
+        }
         turns = [[seconds_per_call(step) for step in contenders.values()] for _ in range(rounds)]
         mine, *peers = map(statistics.median, zip(*turns, strict=True))
         about, mine = saved.about, mine / saved.about["steps_per_call"]

@@ -29,7 +29,7 @@ _THUMBNAIL_MODELS = ("fast", "vgg19", "resnet20", "resnet110")
 _PHOTO_MODELS = ("resnet50", "densenet121", "vgg19_imagenet")
 _TENSOR_MODELS = ("fast", "vgg19")
 _GPU, _SCORED = gpus.Gpu((9, 0), 75 * 10**9), 1000
-_CLOCK = Clock(*[tf.TensorSpec([], tf.int64)] * 3, tf.TensorSpec([], tf.float64))
+_CLOCK = Clock(*(tf.TensorSpec([], dtype) for dtype in (tf.int64, tf.int64, tf.int64, tf.float64)))
 
 
 def main() -> None:
@@ -41,7 +41,7 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     if not (options.thumbnails or options.photos):
         return save_run(trainer_for(flags), options.out)
-    sources = dict.fromkeys(_THUMBNAIL_MODELS, (options.thumbnails,))
+    sources: dict[str, tuple[str, ...]] = dict.fromkeys(_THUMBNAIL_MODELS, (options.thumbnails,))
     sources |= dict.fromkeys(_PHOTO_MODELS, (options.photos, "--image_size=224", "--batch_size=128"))
     cases = [(model, "Category") for model in sources] + [(model, "Crypt_Gs2") for model in _TENSOR_MODELS]
     for model, target in cases:
@@ -75,11 +75,11 @@ def saved_step(trainer: Trainer, is_whole: bool = False) -> SavedStep:
         variables["pixels"], rows = stepper.resident.pixels, [STEPS_PER_CALL, plan.batch_size]
         batch = Draws(*(tf.TensorSpec(shape, tf.int64) for shape in ([*rows, 3], rows, rows)))
     lowered = functools.partial(_lowered, {one.handle.ref(): name for name, one in variables.items()})
-    programs = {"step": lowered(lambda *inputs: stepper.program(*inputs, False), batch, _CLOCK)}
+    programs = {"step": lowered(functools.partial(stepper.program, is_shrunk=False), batch, _CLOCK)}
     if is_whole:
         programs["score"] = lowered(classifier, tf.TensorSpec([_SCORED, *image], tf.uint8))
         if plan.recipe.shrunk_share:
-            programs["shrunk"] = lowered(lambda *inputs: stepper.program(*inputs, True), batch, _CLOCK)
+            programs["shrunk"] = lowered(functools.partial(stepper.program, is_shrunk=True), batch, _CLOCK)
     rules = {one.name: plan.recipe.rule(one.name, one.ndim) for one in classifier.trainable_weights}
     about = {
         "model": trainer.blueprint.model,
@@ -104,7 +104,7 @@ def save_run(trainer: Trainer, folder: Path) -> None:
     selection, (train, test) = trainer.selection, (trainer.selection.train, trainer.selection.test)
     labels = np.zeros(len(selection.dataset.train), np.int64)
     labels[train.row] = train.labels
-    pixels = {"pixels": selection.dataset.train.pixels(), "test_pixels": test.pixels()}
+    pixels: dict[str, Any] = {"pixels": selection.dataset.train.pixels(), "test_pixels": test.pixels()}
     np.savez(folder / "images.npz", rows=train.row, labels=labels, test_labels=test.labels, **pixels)
 
 

@@ -48,7 +48,7 @@ def cropped(image: Image.Image, random: np.random.Generator) -> Image.Image:
 def recoloured(image: Image.Image, random: np.random.Generator) -> Image.Image:
     hsv = np.array(image.convert("HSV"))
     hsv[..., 0] += np.uint8(random.integers(-40, 41) % 256)
-    image = ImageEnhance.Color(Image.fromarray(hsv, "HSV").convert("RGB")).enhance(random.choice([0, 0.6, 1.4]))
+    image = ImageEnhance.Color(Image.fromarray(hsv, "HSV").convert("RGB")).enhance(float(random.choice([0, 0.6, 1.4])))
     gamma = random.uniform(0.7, 1.4)
     return image.point(lambda level: round(255 * (level / 255) ** gamma))
 

@@ -1,6 +1,6 @@
 """How quickly the review page opens and shows a decision, with the real command and Chromium.
 
-python -m benchmarks.review [IMAGES]
+python benchmarks/review.py [IMAGES]
 
 The images are made up, and the judge looks only at their pixels: neither changes what the page has to do.
 """
@@ -17,8 +17,8 @@ from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
+from timing import hardware
 
-from benchmarks.timing import hardware
 from tfnoise import api
 from tfnoise.data.label_lookup import open_stored
 

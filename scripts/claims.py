@@ -116,15 +116,15 @@ def _less_data() -> Iterator[Claim]:
 
 
 def _tensors_under_noise() -> Iterator[Claim]:
-    for one, other in (("Crypt_Gs2", "Category"), ("Hierarchy", "Crypt_Gs2")):
-        pair = f"`{one}` against `{other}`"
-        yield Claim(f"{pair}, clean", _ACCURACY, (Arm("cifar100", one), Arm("cifar100", other)), None)
-        for words, arms in (
-            ("cluster noise", (_clustered(0.4, target=one), _clustered(0.4, target=other))),
-            ("uniform noise", (_uniform(0.4, one), _uniform(0.4, other))),
-        ):
-            yield Claim(f"{pair}, {words}", _ACCURACY, arms, None)
-            yield Claim(f"{pair}, share kept under {words}", Measure(over_clean=True), arms, None)
+    one, other = "Crypt_Gs2", "Category"
+    pair = f"`{one}` against `{other}`"
+    yield Claim(f"{pair}, clean", _ACCURACY, (Arm("cifar100", one), Arm("cifar100", other)), None)
+    for words, arms in (
+        ("cluster noise", (_clustered(0.4, target=one), _clustered(0.4, target=other))),
+        ("uniform noise", (_uniform(0.4, one), _uniform(0.4, other))),
+    ):
+        yield Claim(f"{pair}, {words}", _ACCURACY, arms, None)
+        yield Claim(f"{pair}, share kept under {words}", Measure(over_clean=True), arms, None)
 
 
 QUESTIONS = (
@@ -159,9 +159,7 @@ QUESTIONS = (
     Question(
         "Do they resist label noise?",
         "Neither paper asks this. Test accuracy on CIFAR-100 at 40% noise; a label resists noise if it keeps a larger "
-        "share of its own clean accuracy. With 100 classes, tensor labels are far from trained in a run this short. "
-        "`Hierarchy`, a codebook whose distances follow WordNet's, is so near the 1% of chance that its rows show "
-        "mostly how slowly it learns.",
+        "share of its own clean accuracy. With 100 classes, tensor labels are far from trained in a run this short.",
         list(_tensors_under_noise()),
     ),
 )

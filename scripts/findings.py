@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from claims import QUESTIONS, Arm, Claim, Measure
 
-from tfnoise.reporting.measurements import Difference, paired, summarise
+from tfnoise.reporting.measurements import NEGLIGIBLE, UNRESOLVED, Difference, paired, summarise
 from tfnoise.runtime.errors import UserError
 from tfnoise.storage.tables import read_table
 
 SEEDS = (0, 1, 2)
-_MARGIN = 0.01  # two arms match if they are this close
 _OPENING = """# Findings
 
 The papers' claims, put to the `fast` network on CIFAR with {seeds} seeds each. A run is 500 steps of 128 images, or 1.3
@@ -28,7 +27,7 @@ tfnoise study --flagfile=configs/study_tensor_small.flags
 ```
 
 Figures are means in percent. Differences are paired by seed, with their 95% t-intervals. A claim holds or fails only if
-the interval excludes zero, but a claim that two things match holds if it stays within {margin:g} point either way. The
+the interval excludes zero, but a claim that two things match holds if it stays within 1 point either way. The
 intervals are not widened for the number of claims, so about one in twenty will miss.
 """
 
@@ -80,9 +79,9 @@ def by_seed(results: Results, arm: Arm, measure: Measure) -> dict[int, float] | 
 
 
 def verdict(claim: Claim, difference: Difference) -> str:
-    if claim.expected == "equal" and difference.interval and max(map(abs, difference.interval)) <= _MARGIN:
+    if claim.expected == "equal" and difference.is_negligible:
         return "holds"
-    if claim.expected is None or difference.verdict == "unresolved":
+    if claim.expected is None or difference.verdict in (UNRESOLVED, NEGLIGIBLE):
         return difference.verdict
     return "holds" if difference.verdict == claim.expected else "fails"
 
@@ -93,14 +92,15 @@ def cells(results: Results, claim: Claim) -> tuple[str, str, str] | None:
     if not (one and other):
         return None
     difference = paired(one, other)
-    assert difference and difference.interval
+    assert difference
     means = " v ".join(f"{100 * summarise(values).mean:.1f}" for values in (one, other))
-    gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * end for end in (difference.mean, *difference.interval)))
+    ends = " to ".join(f"{100 * end:+.1f}" for end in difference.interval or ())
+    gap = f"{100 * difference.mean:+.1f} ({ends or 'the same for each seed'})"
     return means, gap, verdict(claim, difference)
 
 
 def page(results: Results, hardware: str, command: str) -> Iterator[str]:
-    yield _OPENING.format(seeds=len(SEEDS), hardware=hardware, command=command, margin=100 * _MARGIN)
+    yield _OPENING.format(seeds=len(SEEDS), hardware=hardware, command=command)
     for question in QUESTIONS:
         yield f"## {question.title}\n\n{question.method}\n"
         judged = [cells(results, claim) for claim in question.claims]

@@ -31,7 +31,7 @@ def invented(run, probe):
     lead = {"wordnet": 0.1 if run.noise_rate == 0.8 else 0.1 * (run.seed - 1)}.get(run.noise, 0)
     lead -= 0.2 * ((run.noise, run.noise_rate) == ("uniform", 0.4))
     lead += {"Crypt_Gs2": 0.2 if "targeted" in probe else -0.05, "Noise2_G2": 0.005}.get(run.target, 0)
-    return 0.5 + 0.01 * run.seed + lead
+    return 0.5 + 0.01 * run.seed + lead * (1 + 1e-5 * run.seed)  # equal differences would resolve nothing
 
 
 def findings(*studies, kept=lambda run: True):
@@ -63,7 +63,7 @@ def test_the_small_studies_answer_every_claim_with_the_right_verdict():
         "`Crypt_Gs2` matches `Category`": "fails",
         "`Crypt_Gs2` beats `Category`, untargeted": "fails",
         "`Crypt_Gs2` beats `Category`, targeted": "holds",
-        "`Hierarchy` against `Crypt_Gs2`, uniform noise": "higher",
+        "`Crypt_Gs2` against `Category`, cluster noise": "lower",
     }.items():
         assert rows[claim][-1] == verdict
 

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import scipy.stats
-from helpers import as_people_save
+from helpers import CIFAR10, as_people_save
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfnoise.labels import noise
 from tfnoise.labels.draws import stratified_share, uniform_by_key
+from tfnoise.labels.hierarchies import named_hierarchy
+from tfnoise.labels.instance_noise import flip_rates
 from tfnoise.labels.noise_models import noise_model
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.data import NoiseSettings
@@ -119,3 +121,45 @@ def test_a_bad_matrix_is_refused_naming_the_row(tmp_path, matrix, message):
     for name in ("m.npy", "m.csv"):
         with pytest.raises(UserError, match=message):
             given_matrix(tmp_path / name)
+
+
+def built_in(name, rate, classes):
+    return noise_model(NoiseSettings(noise=name, noise_rate=rate), classes)
+
+
+def test_symmetric_and_asymmetric_noise_are_the_literatures():
+    assert 1 - built_in("symmetric", 0.8, CIFAR10).matrix.diagonal() == pytest.approx(0.72)
+    matrix = built_in("asymmetric", 0.4, CIFAR10[::-1]).matrix[::-1, ::-1]
+    assert {(CIFAR10[true], CIFAR10[given]) for true, given in np.argwhere(matrix == 0.4)} == {
+        ("truck", "automobile"),
+        ("bird", "airplane"),
+        ("deer", "horse"),
+        ("cat", "dog"),
+        ("dog", "cat"),
+    }
+    assert 1 - matrix.diagonal().mean() == pytest.approx(0.2)
+    classes = sorted(named_hierarchy("cifar100-superclasses").parents)
+    flips = {
+        classes[one]: classes[other] for one, other in np.argwhere(built_in("asymmetric", 0.4, classes).matrix == 0.4)
+    }
+    mammals = ["beaver", "dolphin", "otter", "seal", "whale"]
+    assert [flips[name] for name in mammals] == [*mammals[1:], "beaver"] and len(set(flips.values())) == 100
+
+
+@given(st.floats(0, 1))
+def test_instance_noise_draws_its_rates_from_a_truncated_normal(rate):
+    quantiles = np.array([0.01, 0.3, 0.5, 0.99])
+    expected = scipy.stats.truncnorm.ppf(quantiles, -rate / 0.1, (1 - rate) / 0.1, rate, 0.1)
+    np.testing.assert_allclose(flip_rates(quantiles, rate), expected, atol=1e-9)
+
+
+def test_instance_noise_follows_the_image_and_not_the_order():
+    pictures, model = np.random.default_rng(0).integers(256, size=(2, 1, 1, 3)), built_in("instance", 0.4, list("abcd"))
+    kinds, labels = np.arange(len(IDS)) % 2, np.ones(len(IDS), int)
+    noisy = model.corrupt(IDS, labels, lambda rows: pictures[kinds[rows]], 5)
+    weights = np.random.default_rng([5, 1]).standard_normal((3, 4))
+    for kind, picture in enumerate(pictures):
+        chances = np.insert(0.4 * scipy.special.softmax(np.delete(picture.ravel() / 255 @ weights, 1)), 1, 0.6)
+        assert scipy.stats.chisquare(np.bincount(noisy[kinds == kind]), chances * len(IDS) / 2).pvalue > 0.001
+    some = model.corrupt(IDS[::-7], labels[::-7], lambda rows: pictures[kinds[::-7][rows]], 5)
+    np.testing.assert_array_equal(some, noisy[::-7])

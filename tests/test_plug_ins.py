@@ -33,7 +33,7 @@ from tfnoise.models.runs import read_weights
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.training.devices import choose_devices
-from tfnoise.training.methods.custom import method_for
+from tfnoise.training.methods.custom import users_method
 from tfnoise.training.run_folder import RunFolder
 from tfnoise.training.trainer import Trainer
 
@@ -173,9 +173,9 @@ def test_a_run_with_custom_layers_opens_through_its_export_and_executes_nothing(
 )
 def test_kerass_own_losses_get_what_they_were_made_for(loss):
     labels, logits = tf.constant([0, 2]), tf.constant([[1.0, -2.0, 0.5], [3.0, 0.0, -1.0]])
-    batch = api.Batch(labels, tf.one_hot(labels, 3), logits, None, None, None, {})
+    batch = api.Batch(labels, tf.one_hot(labels, 3), logits, None, None, None, {}, None)
     expected = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-    np.testing.assert_allclose(method_for(PlugIn.of(loss)).loss(batch), expected, rtol=1e-4)
+    np.testing.assert_allclose(users_method(PlugIn.of(loss)).loss(batch), expected, rtol=1e-4)
 
 
 def test_its_source_is_part_of_a_runs_identity(mine):

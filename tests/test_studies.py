@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from filelock import FileLock
 from helpers import ROOT, cells, config, picture, result_of, save, start
@@ -16,11 +17,16 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 from tfnoise import api
+from tfnoise.cli.flags import parse_flags
+from tfnoise.reporting.intervals import t_interval
 from tfnoise.reporting.measurements import Measurement, paired
-from tfnoise.reporting.study_page import sections
+from tfnoise.reporting.study_page import sections, shared_settings
+from tfnoise.reporting.study_tables import latex
 from tfnoise.storage.files import read_json, write_json
-from tfnoise.studies.jobs import Planner
-from tfnoise.studies.results import measurements, read_study
+from tfnoise.studies import running
+from tfnoise.studies.jobs import Job, Planner
+from tfnoise.studies.more_seeds import seeds_at_each_look
+from tfnoise.studies.results import Run, measurements, read_study
 
 
 def test_a_grid_has_each_distinct_run_once():
@@ -52,7 +58,7 @@ def test_the_full_grids_are_the_papers():
     assert noise.total() == 21 + 2 * 5
     whole = [cell.settings for cell in config("study_tensor_paper") if cell.settings.train_fraction == 1]
     assert len({(one.dataset, one.model, one.target, one.seed) for one in whole}) == len(whole) == 2 * 2 * 48 * 5
-    assert [len(config(name)) for name in ("quick_study", "study_noise_small", "study_tensor_small")] == [18, 39, 54]
+    assert [len(config(name)) for name in ("quick_study", "study_noise_small", "study_tensor_small")] == [18, 30, 54]
 
 
 def test_a_runs_folder_follows_its_inputs_and_not_the_grid(folder, tmp_path):
@@ -77,7 +83,7 @@ def test_a_study_that_format_1_stored_keeps_its_folders_and_its_table(tmp_path):
     planner = Planner(tmp_path / "study")
     grid = cells("--dataset=tints", "--labels=none,mine", "--steps=2", "--probe=attack --attack=fgsm")
     planned = {planner.run(cell.settings).folder: [job.folder for job in planner.probes(cell)] for cell in grid}
-    assert planned == read_study(tmp_path / "study")
+    assert planned == {path: run.probes for path, run in read_study(tmp_path / "study").items()}
     api.report(api.ReportSettings(paths=("study",), out_dir="again"))
     assert Path("again/results.csv").read_text() == Path("study/results.csv").read_text()
 
@@ -103,6 +109,12 @@ def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_fo
     assert json.loads(output)["finished"] == 2 and Path("study/results.csv").read_text() == table
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
 
+    Path("elsewhere").mkdir()
+    shutil.copy("study/results.csv", "elsewhere")
+    assert result_of(start("study", *grid, "--study_dir=elsewhere"))["finished"] == 2
+    assert Path("elsewhere/results.csv").read_text() == table and not Path("elsewhere/runs").exists()
+    assert "cores, float32" in table
+
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_an_interrupted_study_leaves_no_job_running(split_folder):
@@ -125,7 +137,7 @@ def test_a_difference_is_resolved_when_a_paired_t_test_says_so(pairs):
     if len({first - second for first, second in pairs}) > 1:
         test = ttest_rel(*zip(*pairs, strict=True))
         assert found.interval == pytest.approx(tuple(test.confidence_interval()))
-        assert (found.verdict != "unresolved") == (test.pvalue < 0.05)
+        assert (found.verdict in ("higher", "lower")) == (test.pvalue < 0.05)
     assert paired({0: 1}, {0: 0}).verdict == "unresolved"
 
 
@@ -164,8 +176,8 @@ def test_a_report_names_every_difference_and_keeps_test_sets_apart(finished_runs
         about = read_json(run / "run.json")
         write_json(run / "run.json", about | {"flags": about["flags"] | flags})
         write_json(run / "metrics.json", read_json(run / "metrics.json") | metrics)
-    own, relabelled = sections(measurements({tmp_path / name: [] for name in "abc"}))[:2]
-    assert [name for name, _, _ in own.summaries] == ["not robust, epochs=20.0", "robust, epochs=1"]
+    own, relabelled = sections(measurements({tmp_path / name: Run() for name in "abc"}))[:2]
+    assert [name for name, _, _ in own.summaries] == ["not robust, epochs=20.0", "robust of release 0.3, epochs=1"]
     assert "test_set=1f" in relabelled.detail and not own.comparisons + relabelled.comparisons
 
 
@@ -184,5 +196,77 @@ def test_a_report_of_any_runs_holds_their_probes_and_keeps_names_as_text(finishe
         attacked["clean_accuracy"],
         *(row["accuracy"] for row in attacked["results"]),
     ]
+    assert r"\textless{}b\textgreater{}\$Crypt\_Gs2\$ &" in Path(written["tables"]).read_text()
+    assert {path.read_bytes()[:4] for path in Path(written["figures"]).glob("*.pdf")} == {b"%PDF"}
     page = Path(written["report"]).read_text("utf-8")
     assert "Accuracy against ε" in page and "&lt;b&gt;" in page and "<b>" not in page and "http:" not in page
+
+
+def test_equal_differences_resolve_nothing_until_a_sign_test_would():
+    def verdict(seeds, gap=0.001):
+        return paired({seed: 0.3 * seed + gap for seed in range(seeds)}, {seed: 0.3 * seed for seed in range(seeds)})
+
+    assert [verdict(seeds).verdict for seeds in (2, 5, 6)] == ["unresolved", "unresolved", "higher"]
+    assert paired({0: 0.001, 1: -0.002, 2: 0.002}, dict.fromkeys(range(3), 0)).verdict == "none above one point"
+
+
+def test_intervals_hold_when_seeds_are_added_until_one_excludes_zero():
+    looks = seeds_at_each_look(cells("--seed=0,1,5"), 20)
+    assert list(map(len, looks)) == [3, 6, 12, 20] and len(set(looks[-1])) == 20
+    draws = np.random.default_rng(0).normal(size=(1500, 20))
+    missed = [any(np.prod(t_interval(one[: len(seeds)], len(looks))) > 0 for seeds in looks) for one in draws]
+    assert 0.025 < np.mean(missed) < 0.06
+
+
+def invented(accuracy, methods, noises, seeds=3, metric="test_accuracy", places=("",)):
+    shared = {"target": "Category", "clusters": None, "train_fraction": 1}
+    return [
+        Measurement("run", tuple((shared | given).items()), seed, "train", metric, at, accuracy(method, noise, seed))
+        for method in methods
+        for noise, rate, labels in noises
+        for given in [{"noise": noise, "noise_rate": rate, "labels": labels, "method": method}]
+        for seed in range(seeds)
+        for at in places
+    ]
+
+
+def test_methods_by_noises_make_a_table_and_peoples_labels_are_a_noise():
+    def accuracy(method, noise, seed):
+        return 0.8 - 0.1 * bool(noise) + (0.01 * seed if method == "plain" else 0.05 + 0.011 * seed)
+
+    rows = invented(accuracy, ("plain", "a_b"), [(None, None, None), ("symmetric", 0.4, None), (None, None, "worst")])
+    text = latex([("Test", sections(rows)[0].table)])
+    assert r" & no noise & symmetric at 40\% & labels=worst \\" in text
+    assert r"plain & 81.00 $\pm$ 1.00 & 71.00 $\pm$ 1.00 &" in text and r"a\_b & \textbf{86.10 $\pm$ 1.10} &" in text
+    assert "no noise" not in shared_settings([row for row in rows if dict(row.condition)["labels"]])
+
+
+def test_a_colour_keeps_its_meaning_between_figures():
+    noises, curve = [(None, None, None), ("symmetric", 0.4, None)], {"metric": "accuracy_by_epoch", "places": (1, 2)}
+    rows = invented(lambda *_: 0.5, "abcdef", noises[:1], **curve) + invented(
+        lambda *_: 0.5, "gfedcb", noises[1:], **curve
+    )
+    lines = [line for one in sections(rows) for line in one.figure.axes[0].lines if line.get_label().startswith(" ")]
+    assert len(lines) == 12
+    assert (
+        len({(line.get_label(), line.get_color()) for line in lines}) == len({line.get_color() for line in lines}) == 7
+    )
+
+
+def test_seeds_are_added_only_where_a_comparison_is_open(split_folder, monkeypatch):
+    def pretend(jobs, at_once):
+        for job in jobs:
+            settings = parse_flags(api.TrainSettings, job.words)[0]
+            gap = {"plain": 0, "gce": 0.2 + 1e-3 * settings.seed, "sce": 0.03 * (-1) ** settings.seed}
+            job.folder.mkdir(parents=True)
+            write_json(job.folder / "metrics.json", {"test_accuracy": 0.5 + gap[settings.chosen_method]})
+            write_json(job.folder / "history.json", {"points": []})
+            write_json(job.folder / "run.json", {"identity": {}, "flags": {"epochs": 1}})
+        return []
+
+    monkeypatch.setattr(running, "do_jobs", pretend)
+    monkeypatch.setattr(running, "_announce", lambda *_: None)
+    monkeypatch.setattr(Job, "is_done", property(lambda job: job.folder.exists()))
+    runs = api.study(source=split_folder, method=["plain", "gce", "sce"], seed=[0, 1, 2], most_seeds=8)["runs"]
+    assert Counter(run["name"].rpartition("seed")[0] for run in runs) == {"": 8, "method=gce ": 3, "method=sce ": 8}
+    assert "widened" in Path("study/report.html").read_text("utf-8")

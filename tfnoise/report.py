@@ -6,7 +6,10 @@ from tfnoise.settings.studies import ReportSettings
 
 
 def describe(result: Result) -> str:
-    return "{measurements:,} measurements of {finished} runs.\nTable: {results}\nReport: {report}".format_map(result)
+    return (
+        "{measurements:,} measurements of {finished} runs.\nTable: {results}\nReport: {report}\n"
+        "For a paper: {tables} and {figures}"
+    ).format_map(result)
 
 
 COMMAND = Command("report", __doc__, ReportSettings, api.report, describe)

@@ -32,6 +32,7 @@ def describe(result: Result) -> str:
     return (
         f"{result['finished']} of {len(result['runs'])} runs are finished.\n"
         f"Table: {result['results']}\nReport: {result['report']}\n"
+        f"For a paper: {result['tables']} and {result['figures']}\n"
         f"To compare the runs in HParams: tensorboard --logdir {quoted(result['study_dir'])}"
     )
 

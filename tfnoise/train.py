@@ -19,7 +19,9 @@ def describe_run(result: Result) -> str:
     elif result.get("test_time_flips"):
         lines.append("The model scores each image and its mirror image.")
     if result["memorised"] is not None:
-        lines.append(f"Wrong labels memorised: {result['memorised']:.1%}")
+        held_out = result.get("memorised_held_out")
+        beside = "" if held_out is None else f", against {held_out:.1%} on held-out images with the same noise"
+        lines.append(f"Wrong labels memorised: {result['memorised']:.1%}{beside}")
     run = quoted(result["run_dir"])
     return "\n".join(lines) + (
         f"\nTrained in {result['train_seconds']:.0f} s, "

@@ -69,7 +69,8 @@ def estimate_noise(judge: Judge | np.ndarray, labels: np.ndarray, training: int,
 
 def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, classes: int) -> Estimate:
     train, test = np.arange(training), np.arange(training, len(labels))
-    mixture, targets, posteriors = Mixture(labels, training, classes), _one_hot(labels, classes), []
+    mixture, targets = Mixture(labels, training, classes), _one_hot(labels, classes)
+    posteriors: list[Posterior] = []
     kept = _FEW_FOR_A_CLASS / (_FEW_FOR_A_CLASS + training / classes)  # a judge of few images soon convinces itself
     for _ in range(_ROUNDS):
         mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))

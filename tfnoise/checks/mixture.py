@@ -52,7 +52,7 @@ class _Terms(NamedTuple):
     right_rate: np.ndarray  # of mistakes in the label's class
     wrong_rate: np.ndarray  # and in those others
 
-    def likelihoods(self, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def likelihoods(self, odds: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Of the label, as a right one and as a wrong one."""
         return self.right / (1 + odds * self.right_rate) + 1e-30, odds * self.wrong / (1 + odds * self.wrong_rate)
 

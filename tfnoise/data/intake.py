@@ -76,7 +76,7 @@ class Intake:
                 if waiting[-1][1] is None:
                     yield entry.content
 
-        results = encode_all(new_contents(), rule, large=np.prod(self._sizes, axis=1).mean() > _LARGE_PIXELS)
+        results = encode_all(new_contents(), rule, large=bool(np.prod(self._sizes, axis=1).mean() > _LARGE_PIXELS))
         with ExitStack() as stack, bar("Baking", self._source.count) as progress:
             writers = {
                 split: stack.enter_context(closing(ShardWriter(self._folder, f"new-{split}", rule)))

@@ -24,13 +24,14 @@ class Batches:
     flip: bool
     seed: int
 
+    def order(self, epoch: int) -> np.ndarray:
+        return _permutation(len(self.examples), self.seed, _ORDER, epoch)
+
     def draw(self, step: int) -> tuple[Examples, np.ndarray, np.ndarray]:
         """A step's examples, with their crop windows and whether each is mirrored."""
         count = len(self.examples)
         epochs, places = np.divmod(np.arange(step * self.size, (step + 1) * self.size), count)
-        rows = np.concatenate(
-            [_permutation(count, self.seed, _ORDER, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
-        )
+        rows = np.concatenate([self.order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)])
         examples = self.examples[rows]
         random = np.random.default_rng([self.seed, _CROPS, step])
         if self.augmentation.alternate_flips:

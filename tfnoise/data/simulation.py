@@ -8,6 +8,7 @@ import numpy as np
 
 from tfnoise.data.dataset import Dataset, Examples
 from tfnoise.data.label_sets import LabelSet, path_of, read_label_set, write_label_set
+from tfnoise.labels.instance_noise import InstanceNoise
 from tfnoise.labels.noise import corrupt
 from tfnoise.labels.noise_models import NoiseModel, noise_model
 from tfnoise.runtime.errors import Damaged, UserError, listed
@@ -15,7 +16,7 @@ from tfnoise.settings.base import absolute, as_flags
 from tfnoise.settings.choices import NOISES
 from tfnoise.settings.data import NoiseSettings
 from tfnoise.settings.plug_ins import PlugIn, short_name
-from tfnoise.storage.files import checksum, slug
+from tfnoise.storage.files import checksum, fingerprint, slug
 
 _MOST_PIXEL_BYTES = 2 << 30
 
@@ -23,13 +24,19 @@ _MOST_PIXEL_BYTES = 2 << 30
 def simulate_labels(
     dataset: Dataset, settings: NoiseSettings, trust_order: bool = False, stored_as: str | None = None
 ) -> tuple[LabelSet, NoiseModel | None]:
-    """With the transition matrix, unless the noise is a user's."""
+    """With the transition matrix, if the noise has one."""
     train, rate, model = dataset.train, settings.noise_rate, None
     if isinstance(settings.noise, PlugIn):
         noisy, digest = _users_noise(settings.noise, dataset, settings), settings.noise.digest
         rate = float(np.mean(noisy != train.labels)) if rate is None else rate
+    elif isinstance(built_in := noise_model(settings, dataset.classes, trust_order), InstanceNoise):
+        noisy, rate = (
+            built_in.corrupt(train.ids, train.labels, lambda rows: train[rows].pixels(), settings.seed),
+            built_in.rate,
+        )
+        digest = "" if float(f"{rate:.4g}") == rate else fingerprint(rate)
     else:
-        model = noise_model(settings, dataset.classes, trust_order)
+        model = built_in
         noisy = corrupt(train.ids, train.labels, model.matrix, settings.seed)
         rate = float(1 - model.matrix.diagonal()[train.labels].mean()) if rate is None else rate
         is_plain = not (settings.hierarchy or settings.matrix) and float(f"{rate:.4g}") == rate

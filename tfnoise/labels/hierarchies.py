@@ -140,15 +140,19 @@ def named_hierarchy(name: str) -> Hierarchy:
     return read_hierarchy(built_in[name.lower()])
 
 
-def built_in_wordnet(classes: Sequence[str]) -> Hierarchy | None:
+def built_in_set(classes: Sequence[str]) -> str | None:
     """Plain names must match a standard set in full: among keyboards and monitors, `mouse` is not CIFAR's."""
     if set(classes) <= imagenet_names().keys():
-        return _built_in("imagenet1k")
+        return "imagenet1k"
     for name in ("cifar10", "cifar100", "fashion-mnist"):
         index = ClassIndex(list(_built_in(name).senses))
         if len(classes) == len(_built_in(name).senses) and all(index.find(one) is not None for one in classes):
-            return _built_in(name)
+            return name
     return None
+
+
+def built_in_wordnet(classes: Sequence[str]) -> Hierarchy | None:
+    return _built_in(name) if (name := built_in_set(classes)) else None
 
 
 @functools.cache

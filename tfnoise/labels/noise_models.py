@@ -1,4 +1,4 @@
-"""The noises that are a transition matrix: from the settings and the classes to a transition matrix."""
+"""The built-in noises: from the settings and the classes to a transition matrix, for all but one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tfnoise.labels import noise
-from tfnoise.labels.hierarchies import built_in_wordnet, named_hierarchy
+from tfnoise.labels.hierarchies import built_in_set, built_in_wordnet, named_hierarchy
+from tfnoise.labels.instance_noise import InstanceNoise
 from tfnoise.labels.names import ClassIndex, has_two_orders
 from tfnoise.labels.wordnet import wordnet_hierarchy
 from tfnoise.runtime.errors import UserError, listed
@@ -17,6 +18,8 @@ from tfnoise.settings.choices import NOISES
 from tfnoise.settings.data import NoiseSettings
 from tfnoise.storage.tables import read_rows
 
+_CIFAR10_FLIPS = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}
+
 
 @dataclass(frozen=True)
 class NoiseModel:
@@ -25,7 +28,9 @@ class NoiseModel:
     distances: np.ndarray | None = None
 
 
-def noise_model(settings: NoiseSettings, classes: Sequence[str], trust_order: bool = False) -> NoiseModel:
+def noise_model(
+    settings: NoiseSettings, classes: Sequence[str], trust_order: bool = False
+) -> NoiseModel | InstanceNoise:
     """`trust_order` takes a matrix without names in the classes' own order, as a run that has begun with it did."""
     if (
         settings.matrix
@@ -44,6 +49,36 @@ def noise_model(settings: NoiseSettings, classes: Sequence[str], trust_order: bo
 
 def uniform(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
     return NoiseModel(noise.cluster_matrix([range(len(classes))], settings.noise_rate or 0), [])
+
+
+def symmetric(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    """A label is drawn again from all classes, its own included."""
+    rate = (settings.noise_rate or 0) * (1 - 1 / len(classes))
+    return NoiseModel(noise.cluster_matrix([range(len(classes))], rate), [])
+
+
+def asymmetric(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:
+    """The flips of Patrini et al. 2017 on CIFAR, and `pair` on other classes."""
+    if settings.hierarchy:
+        return pair(settings, classes)
+    if built_in_set(classes) == "cifar10":
+        flips = _CIFAR10_FLIPS
+    elif built_in_set(classes) == "cifar100":
+        parents = named_hierarchy("cifar100-superclasses").parents
+        groups = [
+            sorted(one for one in parents if parents[one] == [name]) for (name,) in set(map(tuple, parents.values()))
+        ]
+        flips = {name: group[(place + 1) % len(group)] for group in groups for place, name in enumerate(group)}
+    else:
+        return pair(settings, classes)
+    index, matrix, rate = ClassIndex(classes), np.eye(len(classes)), settings.noise_rate or 0
+    for true, given in (map(index.find, flip) for flip in flips.items()):
+        matrix[true, true], matrix[true, given] = 1 - rate, rate
+    return NoiseModel(matrix, [])
+
+
+def instance(settings: NoiseSettings, classes: Sequence[str]) -> InstanceNoise:
+    return InstanceNoise(settings.noise_rate or 0, len(classes))
 
 
 def clustered(settings: NoiseSettings, classes: Sequence[str]) -> NoiseModel:

@@ -77,7 +77,8 @@ class Features:
         return cache_for(self._dataset.folder.parent) / name
 
     def _computed(self, examples: Examples, pictures: np.ndarray) -> dict[int, np.ndarray]:
-        size, found = self._scorer.batch_size, {}
+        size = self._scorer.batch_size
+        found: dict[int, np.ndarray] = {}
         stored = np.float16 if self._precision == "bfloat16" else np.float32
         with bar("Computing features", len(examples)) as progress, ThreadPoolExecutor(_STREAMS) as pool:
 

@@ -13,7 +13,7 @@ class Head(Layer):
     rough_scale = 1.0  # brings `scores` near to logits while training, before they are calibrated
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
-        """[N] float32. `smoothing` is label smoothing, for the head that has it."""
+        """[N] float32, for [N] labels or [N, K] chances. `smoothing` is label smoothing, for the head that has it."""
         raise NotImplementedError
 
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -31,7 +31,9 @@ class OneHotHead(Head):
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
         classes = outputs.shape[-1]
-        targets = tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
+        targets = (labels if len(labels.shape) == 2 else tf.one_hot(labels, classes)) * (
+            1 - smoothing
+        ) + smoothing / classes
         return tf.nn.softmax_cross_entropy_with_logits(targets, outputs)
 
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -113,7 +115,10 @@ class TensorHead(Head):
         return values if is_plain() else tf.nn.depth_to_space(values, 4)
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
-        return _smooth_l1(outputs - tf.gather(self.codebook.value, labels))
+        codebook = self.codebook.value
+        return smooth_l1(
+            outputs - (tf.tensordot(labels, codebook, 1) if len(labels.shape) == 2 else tf.gather(codebook, labels))
+        )
 
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
         """Minus the squared distance to each label, less a term common to all classes, over the labels' spread.
@@ -132,7 +137,7 @@ class TensorHead(Head):
         return int(np.prod(self.codebook.shape[1:]))
 
 
-def _smooth_l1(errors: tf.Tensor) -> tf.Tensor:
+def smooth_l1(errors: tf.Tensor) -> tf.Tensor:
     """The mean for each example, with β = 1. Holding `slope` fixed gives the exact gradient in one multiplication."""
     slope = tf.stop_gradient(tf.clip_by_value(errors, -1.0, 1.0))
-    return tf.reduce_mean(slope * (errors - 0.5 * slope), axis=[1, 2, 3])
+    return tf.reduce_mean(slope * (errors - 0.5 * slope), axis=list(range(1, len(errors.shape))))

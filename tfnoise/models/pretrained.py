@@ -24,7 +24,7 @@ WEIGHTS, CLIP_WEIGHTS, CONFIG = "model.safetensors", "open_clip_model.safetensor
 _CONVOLUTIONAL = {name: name for name in (*IMAGENET_RESNETS, "densenet121")} | {"vgg19": "vgg19_imagenet"}
 _TRANSFORMER = re.compile(r"dinov2|vit_(small|base|large)_patch\d+_(dinov2|clip_(quickgelu_)?\d+)")
 _TRANSFORMER_SIDE = 224  # DINOv2's weights name 518 px, which costs eight times as much
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "input_size": (3, 224, 224),
     "crop_pct": 0.875,
     "interpolation": "bilinear",

@@ -5,7 +5,9 @@ import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
@@ -72,9 +74,11 @@ def tensors_beside_targets(
 
 def rendered(figure: Figure, dpi: int = 110, kind: str = "png") -> bytes:
     file = io.BytesIO()
-    with warnings.catch_warnings():
+    # Publishers refuse Matplotlib's default Type 3 fonts. Without a date, the same figure is the same file.
+    options: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
+    with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names in scripts that the font lacks
-        figure.savefig(file, format=kind, dpi=dpi)
+        figure.savefig(file, format=kind, dpi=dpi, **options)
     return file.getvalue()
 
 

@@ -25,6 +25,7 @@ FRACTION: Limit = (lambda value: 0 <= value <= 1, "a fraction from 0 to 1, such 
 HELD_OUT: Limit = (lambda value: 0 <= value < 1, "a fraction from 0 to below 1, such as 0.2 for 20%")
 SHARE: Limit = (lambda value: 0 < value <= 1, "a fraction above 0 and at most 1, such as 0.2 for 20%")
 POSITIVE: Limit = (lambda value: 0 < value < float("inf"), "above 0")
+NOT_NEGATIVE: Limit = (lambda value: 0 <= value < float("inf"), "0 or more")
 SIDE: Limit = (lambda side: SMALLEST_IMAGE <= side <= LARGEST_IMAGE, f"from {SMALLEST_IMAGE} to {LARGEST_IMAGE}")
 
 

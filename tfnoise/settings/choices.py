@@ -20,10 +20,27 @@ NETWORKS = Registry(
 )
 RECIPES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in ("fast", "accurate", "cifar", "imagenet")})
 MODES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in ("features", "full", "scratch")})
-METHODS = Registry({"plain": f"{_METHODS}.method:Method", "robust": f"{_METHODS}.robust:Robust"}, takes_plug_ins=True)
+METHODS = Registry(
+    {
+        "plain": f"{_METHODS}.method:Method",
+        "gce": Row(f"{_METHODS}.baselines:GeneralisedCrossEntropy", {"gce_q": None}),
+        "sce": Row(f"{_METHODS}.baselines:SymmetricCrossEntropy", dict.fromkeys(["sce_alpha", "sce_beta"])),
+        "forward": Row(f"{_METHODS}.forward:Forward", {"forward_matrix": None}),
+        "elr": Row(f"{_METHODS}.baselines:EarlyLearning", dict.fromkeys(["elr_lambda", "elr_beta"])),
+        "coteaching": Row(f"{_METHODS}.baselines:CoTeaching", dict.fromkeys(["forget_rate", "forget_ramp"])),
+        "mixup": Row(f"{_METHODS}.baselines:Mixup", {"mixup_alpha": None}),
+        "squared": f"{_METHODS}.baselines:SquaredError",
+        "robust": f"{_METHODS}.robust:Robust",
+    },
+    takes_plug_ins=True,
+)
+ONE_HOT_METHODS = ("gce", "sce", "forward", "elr", "squared")
 NOISES = Registry(
     {
         "uniform": Row(f"{_NOISES}:uniform", {"noise_rate": None}),
+        "symmetric": Row(f"{_NOISES}:symmetric", {"noise_rate": None}),
+        "asymmetric": Row(f"{_NOISES}:asymmetric", dict.fromkeys(["noise_rate", "hierarchy"])),
+        "instance": Row(f"{_NOISES}:instance", {"noise_rate": None}),
         "wordnet": _CLUSTERED,
         "hierarchy": _CLUSTERED,
         "pair": Row(f"{_NOISES}:pair", dict.fromkeys(["noise_rate", "hierarchy"])),

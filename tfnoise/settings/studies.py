@@ -29,6 +29,9 @@ class StudySettings(Settings):
         "Runs or probes at once. Two keep the cores busy while one starts, and need twice the memory.",
         limit=at_least(1),
     )
+    most_seeds: int | None = setting(
+        None, "Add seeds, up to this many, where a comparison of test accuracy is still open.", limit=at_least(3)
+    )
     dry_run: bool = setting(False, "Only list the runs.")
 
     def __post_init__(self) -> None:
@@ -36,6 +39,8 @@ class StudySettings(Settings):
         index, count = self.share
         if not count or index > count:
             raise UserError(f"--shard must be I/N with I at most N, as in 1/4, but is {self.shard}.")
+        if self.most_seeds and count > 1:
+            raise UserError("--most_seeds looks at all the runs before it adds any, so it does not go with --shard.")
 
     @property
     def share(self) -> tuple[int, int]:

@@ -1,12 +1,16 @@
 """The settings of the commands that make a run."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import (
     DINOV2_WEIGHTS,
+    HELD_OUT,
+    NOT_NEGATIVE,
     POSITIVE,
+    SHARE,
     SIDE,
     Role,
     at_least,
@@ -15,10 +19,11 @@ from tfnoise.settings.base import (
     resolved,
     setting,
 )
-from tfnoise.settings.choices import METHODS, MODES, NETWORKS, RECIPES
+from tfnoise.settings.choices import METHODS, MODES, NETWORKS, ONE_HOT_METHODS, RECIPES
 from tfnoise.settings.data import CodebookSettings
 
 PRECISIONS = ("float32", "bfloat16", "float16")
+_of_method = functools.partial(setting, None, is_derived=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +45,39 @@ class RunSettings(CodebookSettings):
     robust: bool = setting(False, "The same as --method=robust.")
     method: str | None = setting(
         None,
-        "How labels become a loss; robust gives less weight to labels that may be wrong. Default: plain.",
+        "How labels become a loss. robust is the best for labels that may be wrong. Default: plain.",
         choices=METHODS,
     )
+    gce_q: float | None = _of_method(
+        "gce: near 0 it is cross-entropy, and at 1 absolute error. Default: 0.7.", limit=SHARE
+    )
+    sce_alpha: float | None = _of_method(
+        "sce: the weight of cross-entropy. Default: 0.1, or 6 with over 30 classes.", limit=NOT_NEGATIVE
+    )
+    sce_beta: float | None = _of_method(
+        "sce: the weight of reverse cross-entropy. Default: 1, or 0.1 with over 30 classes.", limit=POSITIVE
+    )
+    forward_matrix: str | None = _of_method(
+        "forward: estimate the transition matrix with a first network (the default), or count it from the dataset's "
+        "own labels.",
+        choices=("estimated", "true"),
+    )
+    elr_lambda: float | None = _of_method(
+        "elr: the weight of the regulariser. Default: 3, or 7 with over 30 classes.", limit=NOT_NEGATIVE
+    )
+    elr_beta: float | None = _of_method(
+        "elr: the momentum of the targets. Default: 0.7, or 0.9 with over 30 classes.", limit=HELD_OUT
+    )
+    forget_rate: float | None = _of_method(
+        "coteaching: the share of each batch to leave out. Default: the share of labels that --noise or --labels "
+        "changes, or else 0.2.",
+        limit=HELD_OUT,
+    )
+    forget_ramp: float | None = _of_method(
+        "coteaching: the share of the run over which that rises from 0. Default: 0.05.", limit=SHARE
+    )
+    mixup_alpha: float | None = _of_method("mixup: shares are drawn from Beta(α, α). Default: 1.", limit=POSITIVE)
+    trace: bool = setting(False, "Write trace.npz: each training image's loss and prediction in each epoch.")
     precision: str | None = original(
         None, "Arithmetic for training. Default: the fastest that the device has natively.", choices=PRECISIONS
     )
@@ -61,6 +96,14 @@ class RunSettings(CodebookSettings):
         if self.method in ("plain", "robust"):  # one spelling for each, which is the one that older runs have
             object.__setattr__(self, "robust", self.method == "robust")
             object.__setattr__(self, "method", None)
+        METHODS.refuse_idle_flags(self, "method")
+        if self.method in ONE_HOT_METHODS and self.target != "Category":
+            raise UserError(
+                f"--method={self.method} is a loss for one-hot labels, and not for --target={self.target}. "
+                "Use robust, coteaching or mixup with tensor labels."
+            )
+        if self.forward_matrix == "true" and not (self.noise or self.labels):
+            raise UserError("--forward_matrix=true needs --noise or --labels, as it compares two sets of labels.")
 
     @property
     def chosen_method(self) -> str:
@@ -98,3 +141,8 @@ class TransferSettings(RunSettings):
         "transformer, 224, or less for a large dataset.",
         limit=SIDE,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method == "squared" and self.balanced is not False:
+            raise UserError("--method=squared gives no logits by which to balance the classes. Add --nobalanced.")

@@ -54,6 +54,11 @@ def adopt(folder: Path, names: Iterable[str]) -> None:
     _note(folder, {path.name: [checksum(path)] for path in found})
 
 
+def claim_output(path: Path) -> None:
+    """Lets tfnoise replace a file of which it has kept a copy."""
+    _note(path.parent, {path.name: [checksum(path)]})
+
+
 def written_in(folder: Path) -> dict[str, list[int]]:
     try:
         return read_json(folder / LEDGER)["files"]

@@ -8,7 +8,7 @@ from tfnoise.storage.files import checksum, read_json, write_json
 
 DESCRIPTION, FLAGS, METRICS, HISTORY = "run.json", "flags.txt", "metrics.json", "history.json"
 WEIGHTS, SAVED_MODEL, CHECKPOINTS, EVENTS = "weights.safetensors", "saved_model", "checkpoints", "events"
-PROBES, TRIALS = "probes", "trials.json"
+PROBES, TRIALS, TRACE = "probes", "trials.json", "trace.npz"
 ARCHITECTURE = "backbone.json"
 PICTURES, LABELS, CHECKSUMS = "pictures.npz", "labels.tfrecord", "checksums.json"
 _INDEX_END = bytes.fromhex("57fb808b247547db")  # of the table in which a SavedModel lists its variables

@@ -11,6 +11,7 @@ from typing import Any
 from tfnoise.cli.flags import parse_flags
 from tfnoise.runtime.errors import UserError, choose
 from tfnoise.settings.base import comma_list, flag_type
+from tfnoise.settings.choices import METHODS
 from tfnoise.settings.data import DataSettings, idle_noise_flags
 from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.settings.probes import AttackSettings, SimilaritySettings
@@ -107,6 +108,9 @@ def _run(point: dict[str, Any]) -> TrainSettings:
     unread = idle_noise_flags(noise and noise.lower(), target)
     idle = [name for name in unread if "noise" in point or (name == "hierarchy" and target)]
     idle += [] if target.lower() in ("speech", "shuffle") else ["speech_dir"]
+    method = (point.get("method") or "").lower()
+    idle += [name for name in METHODS.all_flags if "method" in point and name not in METHODS.flags(method)]
+    idle += ["forward_matrix"] * ("noise" in point and not (noise or point.get("labels")))
     return TrainSettings(**{name: value for name, value in point.items() if name not in (*idle, "noise")}, noise=noise)
 
 

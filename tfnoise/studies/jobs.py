@@ -15,7 +15,7 @@ from tfnoise.data.mirroring import mirror_pair
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import Role, Settings, as_flags
 from tfnoise.settings.data import DataSettings
-from tfnoise.settings.identity import changed, files_of
+from tfnoise.settings.identity import changed, files_of, with_whole_paths
 from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage import run_files
@@ -56,6 +56,13 @@ class Planner:
         ):
             values["labels"] = f"{settings.labels.partition('@')[0]}@{state}"
         return Job(name, "train", tuple(as_flags(values)), folder)
+
+    def flags(self, settings: TrainSettings) -> dict[str, Any]:
+        """What the report tells a run by, whether or not its folder is here."""
+        dataset, paths = self._dataset(settings), with_whole_paths(settings)
+        values = {name: paths[name] for name in changed(settings, without=(Role.DATA, Role.PLACE))}
+        values |= {name: (short_name(one), one.digest) for name, one in values.items() if isinstance(one, PlugIn)}
+        return values | {"dataset": dataset.name, "images": dataset.fingerprint[:6]}
 
     def probes(self, cell: Cell) -> list[Job]:
         run = self.run(cell.settings, cell.name)

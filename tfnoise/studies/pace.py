@@ -21,6 +21,7 @@ from tfnoise.settings.data import DataSettings
 from tfnoise.settings.targets import IMAGE_TARGETS
 from tfnoise.settings.training import TrainSettings
 from tfnoise.training.devices import choose_devices
+from tfnoise.training.methods.robust import LONGER
 from tfnoise.training.recipes import Plan, make_plan
 from tfnoise.training.step import Stepper
 from tfnoise.training.trainer import design_for
@@ -43,7 +44,14 @@ def _working_seconds(settings: TrainSettings) -> float:
     target = IMAGE_TARGETS.get(settings.target, IMAGE_TARGETS["Crypt_Gs2"])
     shape = None if settings.target == "Category" else target.shape
     each = _seconds_per_image(data, blueprint, shape, one_pass, settings.precision, settings.xla)
-    return each * (plan.steps * plan.batch_size + len(dataset.test) / _SCORED_PER_TRAINED)
+    return each * (_cost(settings) * plan.steps * plan.batch_size + len(dataset.test) / _SCORED_PER_TRAINED)
+
+
+def _cost(settings: TrainSettings) -> float:
+    """As a multiple of plain training's."""
+    if settings.robust:
+        return 1 + LONGER * bool(settings.noise or settings.labels)
+    return 2 if settings.method in ("coteaching", "forward") and settings.forward_matrix != "true" else 1
 
 
 @functools.cache

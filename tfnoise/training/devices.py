@@ -82,6 +82,11 @@ class Devices:
 
         return self.strategy.experimental_distribute_values_from_function(share)
 
+    def agree(self, value: int, complaint: str) -> None:
+        """Workers that went on from different states would train different models without a sign."""
+        if np.ptp(self.of_each_worker(value)):
+            raise UserError(complaint)
+
     def of_each_worker(self, value: float) -> np.ndarray:
         return self.sum_over_workers(np.eye(self.workers)[self.worker] * value)
 

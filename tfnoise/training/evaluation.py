@@ -26,16 +26,27 @@ def curve_point(score: Score, selection: Selection, seed: int, most_wrong: int |
 
 
 def _memorisation(score: Score, selection: Selection, most: int, seed: int) -> dict[str, float]:
-    """Of the training images that simulated noise mislabelled: how many get that label, and how many the true one."""
-    train = selection.train
-    wrong = train[train.labels != train.clean].sample(most, seed)
-    if not (selection.label_set and selection.label_set.is_simulated and len(wrong)):
+    """Of the images whose labels are not the dataset's own: how many get that label, and how many the dataset's.
+
+    Held-out images cannot have been memorised, so theirs is the share that ordinary confusion explains.
+    """
+    if not selection.label_set or selection.label_set.about.get("is_review"):  # a review's labels are corrections
         return {}
-    predicted = score(wrong).argmax(axis=1)
-    return {
-        "wrong_labels/memorised": float(np.mean(predicted == wrong.labels)),
-        "wrong_labels/corrected": float(np.mean(predicted == wrong.clean)),
-    }
+    point = {}
+    for suffix, examples in (("", selection.train), ("_held_out", selection.validation)):
+        if len(wrong := examples[examples.labels != examples.clean].sample(most, seed)):
+            predicted = score(wrong).argmax(axis=1)
+            point[f"wrong_labels/memorised{suffix}"] = float(np.mean(predicted == wrong.labels))
+            point[f"wrong_labels/corrected{suffix}"] = float(np.mean(predicted == wrong.clean))
+    return point
+
+
+def shared_scores(score: Score, examples: Examples, classes: int, devices: Devices) -> np.ndarray:
+    """Each worker scores its share, and all of them get every answer."""
+    found, mine = np.zeros((len(examples), classes), np.float32), slice(devices.worker, None, devices.workers)
+    if len(examples[mine]):
+        found[mine] = score(examples[mine])
+    return devices.sum_over_workers(found).astype(np.float32, copy=False)
 
 
 def classify(score: Score, examples: Examples, devices: Devices) -> tuple[np.ndarray, np.ndarray]:

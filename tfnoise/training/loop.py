@@ -9,7 +9,6 @@ import numpy as np
 from tfnoise.data.pipeline import Batches
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import bar, duration, say
-from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.training.board import Board
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan
@@ -42,18 +41,18 @@ class Loop:
         """Takes the steps that are left, keeping `progress` up to date."""
         try:
             self._run(progress, checkpoint_seconds)
-            if progress.skipped > progress.step / 2:
+            if progress.skipped > progress.total / 2:
                 say(
-                    f"{progress.skipped:,} of {progress.step:,} steps were skipped, as their gradients overflowed "
+                    f"{progress.skipped:,} of {progress.total:,} steps were skipped, as their gradients overflowed "
                     "float16, so the model has learnt little. Start a new run with --precision=float32."
                 )
         except FloatingPointError as error:
             raise UserError(
-                f"Training diverged by step {progress.step}: {error}. The last good checkpoint stays in "
+                f"Training diverged by step {progress.total}: {error}. The last good checkpoint stays in "
                 f"{self._folder.path}. Start a new run with a --learning_rate below {self._plan.peak_rate:g}"
                 + (
                     ", or check your loss: it is given logits, not probabilities."
-                    if isinstance(self._plan.method, PlugIn)
+                    if self._folder.has_users_method
                     else "."
                 )
             ) from error
@@ -111,15 +110,15 @@ class Loop:
     def _record(
         self, board: Board, progress: Progress, values: dict[str, float], speed: float | None, points: list[int]
     ) -> None:
-        step = progress.step
-        if step in points:
+        step = progress.total
+        if progress.step in points:
             values |= self._measure()
             progress.history.append(
                 {"step": step, "epoch": step * self._plan.batch_size / len(self._batches.examples), **values}
             )
-            if step in points[:: math.ceil(len(points) / (_PICTURES - 1))]:
+            if progress.step in points[:: math.ceil(len(points) / (_PICTURES - 1))]:
                 board.tensors(step)
-        values["learning_rate"] = self._plan.rate(step - 1)
+        values["learning_rate"] = self._plan.rate(progress.step - 1)
         board.scalars(values | ({"images_per_second": speed} if speed else {}), step)
 
     def _foretell(self, seconds: float) -> None:

@@ -15,7 +15,10 @@ from tfnoise.runtime.errors import UserError
 from tfnoise.settings.choices import RECIPES
 from tfnoise.settings.training import RunSettings
 from tfnoise.training.devices import CPU_PASS_BYTES
+from tfnoise.training.methods.method import Method
 from tfnoise.training.optimizers import SGD, Adam, Muon, Rule
+
+_PLAIN, _STRONG_SHIFT = Method(), 4
 
 
 @dataclass(frozen=True)
@@ -121,11 +124,20 @@ class Plan:
     batch_size: int
     passes: int  # micro-batches that each replica accumulates in a step
     peak_rate: float
-    method: str
+    method: Method
+    traces: bool = False
     class_shares: tuple[float, ...] | None = None  # of the training images, where classes are to count equally
 
     def rate(self, step: int) -> float:
         return self.peak_rate * float(self.recipe.schedule(tf.constant(step / self.steps, tf.float64)))
+
+    def for_round(self, method: Method) -> Plan:
+        """Of a later round, where this is the first's."""
+        augmentation, steps = self.recipe.augmentation, math.ceil(method.length * self.steps)
+        if method.is_strong:
+            augmentation = dataclasses.replace(augmentation, shift=max(augmentation.shift, _STRONG_SHIFT))
+        recipe = dataclasses.replace(self.recipe, augmentation=augmentation)
+        return dataclasses.replace(self, recipe=recipe, method=method, steps=steps, epochs=method.length * self.epochs)
 
 
 def recipe_for(network: Network, name: str | None = None) -> Recipe:
@@ -140,13 +152,14 @@ def make_plan(
     pixels: int,
     replicas: int,
     pass_bytes: float = CPU_PASS_BYTES,
+    method: Method = _PLAIN,
 ) -> Plan:
     """`pixels` is how many the network sees of one image, and `pass_bytes` what a float32 pass may hold."""
     batch_size = settings.batch_size or recipe.batch_size(images)
     if settings.batch_size and (batch_size % replicas or batch_size < 2 * replicas):
         raise UserError(f"--batch_size must be a multiple of the {replicas} devices, with two images or more for each.")
     share = max(2, math.ceil(min(batch_size, images) / replicas))
-    fits = max(2, 2 ** int(math.log2(pass_bytes / (network.bytes_per_pixel * pixels))))
+    fits = max(2, 2 ** int(math.log2(pass_bytes / (network.bytes_per_pixel * pixels * (1 + method.has_peer)))))
     passes = math.ceil(share / (settings.micro_batch or fits))
     batch_size = replicas * passes * math.ceil(share / passes)  # rounded up to equal micro-batches
     usual = recipe.epochs * (1 if settings.target == "Category" else recipe.tensor_factor)
@@ -154,7 +167,7 @@ def make_plan(
     steps = settings.steps or math.ceil(epochs * images / batch_size)
     epochs = steps * batch_size / images if settings.steps else float(epochs)
     rate = settings.learning_rate or recipe.rate(network, batch_size)
-    return Plan(recipe, epochs, steps, batch_size, passes, rate, settings.chosen_method)
+    return Plan(recipe, epochs, steps, batch_size, passes, rate, method, settings.trace)
 
 
 def log_shares(plan: Plan) -> np.ndarray:

@@ -14,6 +14,7 @@ from tfnoise.data.versions import find_version, history
 from tfnoise.runtime.errors import UserError
 from tfnoise.runtime.progress import say
 from tfnoise.settings.base import IMAGENET_WEIGHTS, Role, absolute
+from tfnoise.settings.choices import METHODS
 from tfnoise.settings.identity import derived, names_with
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.settings.training import RunSettings
@@ -87,7 +88,8 @@ def _as_begun[S: RunSettings](
     dataset.verify()
     # Defaults may have changed since. What they came to then is taken for those that the user still leaves open.
     left_open = description.get("derived", ["flip"] if flags["flip"] else [])
-    then = {name: flags[name] for name in left_open}
+    idle = set(METHODS.all_flags) - METHODS.flags(settings.chosen_method).keys()
+    then = {name: flags[name] for name in left_open if name not in idle}
     if "mode" in flags and "balanced" not in flags:  # a transfer of release 0.3
         then |= {"balanced": False} | (
             {"model_dir": IMAGENET_WEIGHTS} if flags["model_dir"] == IMAGENET_WEIGHTS else {}
@@ -99,5 +101,7 @@ def _as_begun[S: RunSettings](
     label_set = labels_of(run, description, dataset) if has_own_labels else None
     label_set = label_set or open_label_set(dataset, settings, trust_order=True)
     trainer = build(settings, select(settings, dataset, label_set))
-    trainer.plan_for(description.get("pass_bytes", CPU_PASS_BYTES))
+    trainer.plan_for(
+        description.get("pass_bytes", CPU_PASS_BYTES), description["identity"].get("revisions", {}).get("method", 1)
+    )
     return trainer

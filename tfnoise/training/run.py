@@ -1,9 +1,7 @@
 """From settings to a finished run: the work of `tfnoise.train`, and of anything else that makes a run."""
 
 import contextlib
-import dataclasses
 import functools
-import time
 from typing import Any
 
 import numpy as np
@@ -19,19 +17,19 @@ from tfnoise.settings.base import Role
 from tfnoise.settings.identity import names_with
 from tfnoise.settings.training import TrainSettings
 from tfnoise.storage import run_files
+from tfnoise.storage.arrays import write_arrays
 from tfnoise.storage.files import locked, write_json
 from tfnoise.training.board import Board
-from tfnoise.training.devices import Devices, choose_devices
+from tfnoise.training.devices import choose_devices
 from tfnoise.training.evaluation import classify, curve_point
-from tfnoise.training.loop import Loop
-from tfnoise.training.rate_search import best_trial
+from tfnoise.training.hardware import hardware
 from tfnoise.training.resuming import trainer_for
+from tfnoise.training.rounds import UNSHARED, Rounds
 from tfnoise.training.run_folder import RunFolder
 from tfnoise.training.trainer import Trainer
 
 _FEW_PHOTOS = 10_000
 _MEMORISATION_IMAGES = 2000
-_UNSHARED = "The workers see different states of the run. --run_dir must be a folder that they all share."
 
 
 def train(settings: TrainSettings) -> dict[str, Any]:
@@ -42,13 +40,13 @@ def train(settings: TrainSettings) -> dict[str, Any]:
 
 def make_run(trainer: Trainer) -> dict[str, Any]:
     devices, folder = trainer.devices, RunFolder(trainer)
-    _agree(
-        devices, int(folder.fingerprint[:8], 16), "The workers differ in their flags or their data. Give all the same."
+    devices.agree(
+        int(folder.fingerprint[:8], 16), "The workers differ in their flags or their data. Give all the same."
     )
     with locked(folder.path / run_files.DESCRIPTION) if devices.is_chief else contextlib.nullcontext():
         folder.check()
         metrics = folder.finished_metrics()
-        _agree(devices, metrics is not None, _UNSHARED)
+        devices.agree(metrics is not None, UNSHARED)
         if metrics is not None:
             say(f"The run in {folder.path} is already finished.")
             if devices.is_chief and not run_files.has_export(folder.path, by_content=True):
@@ -69,32 +67,13 @@ def make_run(trainer: Trainer) -> dict[str, Any]:
 
 
 def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
-    settings, selection, devices, started = trainer.settings, trainer.selection, trainer.devices, time.perf_counter()
-    trainer.build()
-    plan, classifier = trainer.plan, trainer.classifier
-    trial = best_trial(trainer, folder.path) if plan.recipe.searches_rate and not settings.learning_rate else None
-    plan = dataclasses.replace(plan, peak_rate=trial.learning_rate) if trial else plan
-    progress = folder.restore(trainer.stepper)
-    resumed_from = progress.step
-    _agree(devices, resumed_from, _UNSHARED)
-    if resumed_from:
-        say(f"Resuming from step {resumed_from}.")
-    else:
-        trainer.initialise(selection.train)
-    progress.seconds += time.perf_counter() - started
-
-    batches = trainer.batches(selection.train)
+    settings, selection, devices = trainer.settings, trainer.selection, trainer.devices
+    rounds, classifier = Rounds(trainer, folder), trainer.classifier
     board = Board(folder.path / run_files.EVENTS, selection, classifier) if devices.is_chief else None
     if board:
         board.start(folder.flags, ("source", *names_with(settings, Role.PLACE)), folder.fingerprint)
-    measure = functools.partial(curve_point, trainer.scores, selection, settings.seed)
-    Loop(trainer.stepper, batches, plan, devices, folder, board, measure).run(progress, settings.checkpoint_seconds)
-    trained = time.perf_counter()
-    trainer.finish(batches)
-    if trial and trainer.start.is_frozen:  # a few training images are soon all right, and show no doubt
-        classifier.score_scale.assign(trial.scale)
-    progress.seconds += time.perf_counter() - trained
-    scores = _final_scores(trainer, board)
+    progress = rounds.run(board)
+    scores = _final_scores(trainer, board, progress.total)
 
     label_set = selection.label_set
     metrics = scores | {
@@ -103,13 +82,16 @@ def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
         "precision": devices.precision,
         "xla": devices.xla,
         "device": devices.kind,
+        "hardware": hardware(devices),
         "replicas": devices.replicas,
         "robust": settings.robust,
-        "method": plan.method,
+        "method": settings.chosen_method,
         "test_time_flips": trainer.blueprint.mirrors,
-        "learning_rate": plan.peak_rate,
-        "resumed_from_step": resumed_from,
-        "steps": plan.steps,
+        "learning_rate": trainer.plan.peak_rate,
+        "resumed_from_step": rounds.resumed_from,
+        "steps": progress.total,
+        "rounds": len(progress.rounds) + 1,
+        "epochs": progress.total * trainer.plan.batch_size / len(selection.train),
         "train_images": len(selection.train),
         "test_images": len(selection.test),
         "left_out": trainer.start.left_out,
@@ -125,6 +107,9 @@ def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
         runs.write_weights(folder.path / run_files.WEIGHTS, classifier.named_weights(), {})
         if isinstance(classifier.backbone, CustomBackbone):
             write_json(folder.path / run_files.ARCHITECTURE, {"keras": classifier.backbone.architecture})
+        if trace := trainer.stepper.trace:
+            classes = {"classes": np.array(selection.dataset.classes)}
+            write_arrays(folder.path / run_files.TRACE, trace.arrays(trainer.batches(selection.train)) | classes)
         folder.export()
         write_json(folder.path / run_files.HISTORY, {"points": progress.history})
         write_json(folder.path / run_files.METRICS, metrics)
@@ -133,8 +118,8 @@ def _train(trainer: Trainer, folder: RunFolder) -> dict[str, Any]:
     return metrics
 
 
-def _final_scores(trainer: Trainer, board: Board | None) -> dict[str, float | None]:
-    selection, step = trainer.selection, trainer.plan.steps
+def _final_scores(trainer: Trainer, board: Board | None, step: int) -> dict[str, float | None]:
+    selection = trainer.selection
     scores: dict[str, float | None] = dict.fromkeys(
         ("test_accuracy", "balanced_accuracy", "validation_accuracy", "calibration_error")
     )
@@ -151,13 +136,7 @@ def _final_scores(trainer: Trainer, board: Board | None) -> dict[str, float | No
     if board:
         board.tensors(step)
         board.scalars(curves, step)
-    return scores | {"memorised": curves.get("wrong_labels/memorised")}
-
-
-def _agree(devices: Devices, value: int, complaint: str) -> None:
-    """Workers that started from different states would train different models without a sign."""
-    if np.ptp(devices.of_each_worker(value)):
-        raise UserError(complaint)
+    return scores | {name: curves.get(f"wrong_labels/{name}") for name in ("memorised", "memorised_held_out")}
 
 
 def _announce(trainer: Trainer, folder: RunFolder) -> None:

@@ -9,7 +9,7 @@ from tfnoise import __version__
 from tfnoise.data.label_sets import write_label_set
 from tfnoise.data.pruning import claim
 from tfnoise.models import runs
-from tfnoise.models.classifier import Classifier, assign_weights
+from tfnoise.models.classifier import Classifier
 from tfnoise.models.export import export
 from tfnoise.runtime.errors import Damaged, UserError, listed
 from tfnoise.runtime.progress import say
@@ -17,8 +17,9 @@ from tfnoise.settings.base import absolute, as_flags
 from tfnoise.settings.identity import run_identity, stored_flags, with_whole_paths
 from tfnoise.settings.plug_ins import PlugIn, short_name
 from tfnoise.storage import run_files
+from tfnoise.storage.arrays import read_arrays, write_arrays
 from tfnoise.storage.files import fingerprint, read_json, slug, staged, write_json
-from tfnoise.training.methods.custom import method_for
+from tfnoise.training.methods.method import Arrays
 from tfnoise.training.step import Stepper
 from tfnoise.training.trainer import Trainer
 
@@ -30,11 +31,16 @@ _KEPT_CHECKPOINTS = 2
 class Progress:
     """What a checkpoint holds besides tensors."""
 
-    step: int = 0
+    step: int = 0  # in its round
+    rounds: list[int] = field(default_factory=list)  # the steps of each earlier one
     seconds: float = 0.0
     images_per_second: float = 0.0
     skipped: int = 0  # steps, by loss scaling
     history: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def total(self) -> int:
+        return sum(self.rounds) + self.step
 
 
 class RunFolder:
@@ -57,7 +63,7 @@ class RunFolder:
             "labels": selection.fingerprint,
             "codebook": None if codebook is None else fingerprint(codebook.tobytes().hex()),
         }
-        revisions = {"recipe": trainer.plan.recipe.revision, "method": method_for(trainer.plan.method).revision}
+        revisions = {"recipe": trainer.plan.recipe.revision, "method": trainer.plan.method.revision}
         optional = {
             "origin": trainer.start.fingerprint,
             "plug_ins": {name: value.digest for name, value in vars(settings).items() if isinstance(value, PlugIn)},
@@ -76,7 +82,7 @@ class RunFolder:
         )
         name = f"{slug('-'.join(filter(None, words)))}-{self.fingerprint[:6]}"
         self.path = absolute(settings.run_dir or Path(RUNS) / name)
-        self.flags["run_dir"] = str(self.path)
+        self.flags["run_dir"], self.has_users_method = str(self.path), isinstance(settings.method, PlugIn)
         self._dataset = {
             "name": dataset.name,
             "data_dir": self.flags["data_dir"],
@@ -99,6 +105,7 @@ class RunFolder:
             run_files.EVENTS,
             run_files.HISTORY,
             run_files.TRIALS,
+            run_files.TRACE,
             run_files.PICTURES,
             run_files.LABELS,
             run_files.CHECKSUMS,
@@ -149,7 +156,7 @@ class RunFolder:
         run_files.note_export(self.path)
 
     def save(self, stepper: Stepper, progress: Progress) -> None:
-        path = self.path / run_files.CHECKPOINTS / f"step-{progress.step:09d}.safetensors"
+        path = self.path / run_files.CHECKPOINTS / f"step-{progress.total:09d}.safetensors"
         runs.write_weights(path, stepper.state(), dataclasses.asdict(progress))
         self.prune(_KEPT_CHECKPOINTS)
 
@@ -157,8 +164,8 @@ class RunFolder:
         for path in self._checkpoints()[kept:]:
             path.unlink()
 
-    def restore(self, stepper: Stepper) -> Progress:
-        """From the newest checkpoint that opens; a power cut can damage the last."""
+    def last_checkpoint(self) -> tuple[Arrays, Progress]:
+        """The newest that opens; a power cut can damage the last."""
         for path in self._checkpoints():
             try:
                 weights, about = runs.read_weights(path)
@@ -167,9 +174,20 @@ class RunFolder:
                     raise
                 say(f"Going back one checkpoint: {str(error).partition(' Delete')[0]}")
                 continue
-            assign_weights(stepper.state(), weights)
-            return Progress(**about)
-        return Progress()
+            return weights, Progress(**about)
+        return {}, Progress()
+
+    def save_lesson(self, number: int, lesson: Arrays) -> None:
+        """What that round hands to the next."""
+        write_arrays(self._lesson_path(number), lesson)
+
+    def lesson(self, number: int) -> Arrays:
+        if (lesson := read_arrays(path := self._lesson_path(number))) is None:
+            raise UserError(f"{path} is missing or damaged. Delete {path.parent} to train the run again.")
+        return lesson
+
+    def _lesson_path(self, number: int) -> Path:
+        return self.path / run_files.CHECKPOINTS / f"round-{number + 1}.npz"
 
     def _checkpoints(self) -> list[Path]:
         return sorted((self.path / run_files.CHECKPOINTS).glob("step-*.safetensors"), reverse=True)

@@ -12,11 +12,13 @@ from tfnoise.data.resident import Draws, Resident, draws_for
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.scoring import one_ahead
 from tfnoise.runtime.backend import keras, tf
+from tfnoise.training import trace
 from tfnoise.training.devices import Devices
 from tfnoise.training.gradient import Gradient, Outcome, StepInputs
 from tfnoise.training.methods.state import in_place
 from tfnoise.training.optimizers import Optimizer
 from tfnoise.training.recipes import Plan
+from tfnoise.training.team import Team
 
 STEPS_PER_CALL = 32  # of images that are on the device, whose steps can be shorter than a call from Python
 _STATISTICS_RATE = 0.1  # PyTorch's batch norm momentum
@@ -49,13 +51,15 @@ class Stepper:
         seed: int,
         examples: int = 0,
         resident: Resident | None = None,
+        peer: Classifier | None = None,
     ) -> None:
         """`examples` is the number of the dataset's training images, for a method with state."""
-        self._classifier, self._plan, self._devices, self.resident = classifier, plan, devices, resident
+        self._team, self._plan, self._devices, self.resident = Team(classifier, peer), plan, devices, resident
         with devices.strategy.scope():
-            weights = {name: weight for name, weight in classifier.named_weights().items() if weight.trainable}
+            weights = {name: weight for name, weight in self._team.named_weights().items() if weight.trainable}
             self._optimizer = Optimizer(weights, plan.recipe.rule)
-            self._gradient = Gradient(classifier, self._optimizer.variables, plan, devices, seed, examples)
+            self._gradient = Gradient(self._team, self._optimizer.variables, plan, devices, seed, examples)
+            self.trace = trace.Trace(plan.steps, plan.batch_size) if plan.traces else None
         compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
         self._before, self._after, self.program = self._before_exchange, self._after_exchange, self._steps
         if devices.xla and devices.replicas == 1:
@@ -67,7 +71,8 @@ class Stepper:
     def state(self) -> dict[str, keras.Variable | tf.Variable]:
         """All that a checkpoint must hold."""
         method = {f"method.{name}": variable for name, variable in self._gradient.examples.variables.items()}
-        return self._classifier.named_weights() | self._optimizer.state() | self._gradient.loss_scale.state() | method
+        method |= {"trace": self.trace.variable} if self.trace else {}
+        return self._team.named_weights() | self._optimizer.state() | self._gradient.loss_scale.state() | method
 
     @contextmanager
     def undone(self) -> Iterator[None]:
@@ -145,17 +150,19 @@ class Stepper:
         def update(gradients: list[tf.Tensor]) -> None:
             self._optimizer.apply(gradients, rate, count)
             share = tf.maximum(_STATISTICS_RATE, 1 / count)  # a plain mean at first, to forget the initial values
-            for name, weight in self._classifier.batch_statistics().items():
+            for name, weight in self._team.batch_statistics().items():
                 weight.value.assign_add(share * (outcome.statistics[name] - weight.value))
-            if outcome.state:
+            if self.trace:
+                self.trace.record(clock.step, outcome.state[trace.KEY])
+            if self._gradient.examples.variables:
                 self._gradient.examples.update(index, outcome.state)
 
         return Totals(outcome.loss, outcome.accuracy, self._gradient.loss_scale.apply(update, outcome.gradients))
 
 
 def clock_for(plan: Plan, step: int, count: int) -> Clock:
-    counts = (tf.constant(one, tf.int64) for one in (step, step + count, plan.steps))
-    return Clock(*counts, tf.constant(plan.peak_rate, tf.float64))
+    first, stop, steps = (tf.constant(one, tf.int64) for one in (step, step + count, plan.steps))
+    return Clock(first, stop, steps, tf.constant(plan.peak_rate, tf.float64))
 
 
 def _spans(steps: range, length: int, stops: Collection[int]) -> Iterator[range]:

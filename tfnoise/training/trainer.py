@@ -18,7 +18,7 @@ from tfnoise.data.overlap import Seen
 from tfnoise.data.pipeline import Batches, FeatureBatches
 from tfnoise.data.selection import Selection
 from tfnoise.models.backbones.custom import Custom
-from tfnoise.models.classifier import Blueprint, Classifier
+from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.models.features import Features
 from tfnoise.models.heads import OneHotHead, TensorHead
 from tfnoise.models.scoring import Scorer
@@ -29,14 +29,17 @@ from tfnoise.settings.training import RunSettings, TrainSettings
 from tfnoise.storage.journal import Journal
 from tfnoise.training.devices import Devices
 from tfnoise.training.evaluation import recalibrate_batch_norm
+from tfnoise.training.methods.choosing import method_flags, method_for
 from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for
 from tfnoise.training.step import Stepper
+from tfnoise.training.trace import require_room
 from tfnoise.training.warm_up import warm_up_decoder
 
 _ADAPTING_PIXELS = 1000 * 32 * 32
 _MOST_FOR_RIDGE = 20_000
 _FEATURES_AT_ONCE = 256
 _RECALIBRATING_IMAGES = 2048
+_OTHER_SEED = 1 << 32  # beyond any that a user can give
 
 
 @dataclass(frozen=True)
@@ -74,19 +77,22 @@ class Trainer:
             devices = dataclasses.replace(devices, precision="float32")
         self.settings, self.selection, self.devices, self.blueprint = settings, selection, devices, blueprint
         self.start = start or Start()
+        self.round = 0  # a method may ask for more, each from fresh weights
         self.derived: list[str] = []  # the settings that the user left to their defaults
         self.codebook = None if settings.target == "Category" else open_codebook(selection, settings)
         self._recipe, self._is_balanced = recipe, is_balanced
         self.plan_for(devices.pass_bytes)
 
-    def plan_for(self, pass_bytes: float) -> None:
-        """The size of a pass changes what batch norm sees, so a run keeps the one that it began with."""
+    def plan_for(self, pass_bytes: float, revision: int | None = None) -> None:
+        """The size of a pass changes what batch norm sees, so a run keeps that, and its method's revision."""
         train, network = self.selection.train, self.blueprint.network
         pixels = 1 if self.start.is_frozen else math.prod(self.blueprint.seen)
-        self.pass_bytes = pass_bytes
+        self.pass_bytes, method = pass_bytes, method_for(self.settings, self.selection, revision)
         self.plan = make_plan(
-            self.settings, self._recipe, network, len(train), pixels, self.devices.replicas, pass_bytes
+            self.settings, self._recipe, network, len(train), pixels, self.devices.replicas, pass_bytes, method
         )
+        if self.plan.traces:
+            require_room(self.plan.steps, self.plan.batch_size)
         if self._is_balanced:
             counts = np.bincount(train.labels, minlength=len(self.blueprint.classes))
             counts = np.where(counts, counts, counts.max())  # a class without images must not be favoured
@@ -105,7 +111,7 @@ class Trainer:
         plan = self.plan
         rate = self.settings.learning_rate if plan.recipe.searches_rate else plan.peak_rate
         found = {"recipe": plan.recipe.name, "network_size": min(self.blueprint.seen), "learning_rate": rate}
-        found |= {"epochs": plan.epochs, "batch_size": plan.batch_size}
+        found |= {"epochs": plan.epochs, "batch_size": plan.batch_size} | method_flags(self.settings, self.selection)
         return {name: value for name, value in found.items() if name in vars(self.settings)}
 
     def seen(self) -> Seen:
@@ -113,13 +119,9 @@ class Trainer:
         return Seen.of(self.selection.dataset, self.selection.train, not self.start.is_frozen) + self.start.seen
 
     def build(self) -> None:
-        with self.devices.strategy.scope():
-            self.classifier = classifier = Classifier(self.blueprint, self.codebook, self.settings.seed)
-        if self.start.source:
-            classifier.take_backbone(self.start.source)
-        if self.start.is_frozen:
-            classifier.backbone.trainable = False
-        self._features, self._scorer = (
+        self.classifier = classifier = self._new_classifier(self.settings.seed)
+        self._peer = self._new_peer()
+        self.features, self._scorer = (
             Features(classifier, self.selection.dataset),
             Scorer(classifier, self.blueprint.rule, self.blueprint.seen),
         )
@@ -127,42 +129,75 @@ class Trainer:
             classifier.feature_scores, [tf.TensorSpec([None, classifier.backbone.width])], autograph=False
         )
         images = self.selection.dataset.train
-        resident = None if self.start.is_frozen else self.devices.resident(images, self.plan.recipe.augmentation)
-        self.stepper = Stepper(classifier, self.plan, self.devices, self.settings.seed, len(images), resident)
+        self._resident = None if self.start.is_frozen else self.devices.resident(images, self.plan.recipe.augmentation)
+        self._make_stepper()
+
+    def _new_classifier(self, seed: int) -> Classifier:
+        with self.devices.strategy.scope():
+            classifier = Classifier(self.blueprint, self.codebook, seed)
+        if self.start.source:
+            classifier.take_backbone(self.start.source)
+        if self.start.is_frozen:
+            classifier.backbone.trainable = False
+        return classifier
+
+    def _new_peer(self) -> Classifier | None:
+        return self._new_classifier(self._seed + _OTHER_SEED // 2) if self.plan.method.has_peer else None
+
+    def _make_stepper(self) -> None:
+        images = len(self.selection.dataset.train)
+        self.stepper = Stepper(self.classifier, self.plan, self.devices, self._seed, images, self._resident, self._peer)
+
+    @property
+    def _seed(self) -> int:
+        """Each round has its own order of images."""
+        return self.settings.seed + self.round * _OTHER_SEED
+
+    def begin_round(self, plan: Plan) -> None:
+        """With fresh weights, which `initialise` then sets up."""
+        self.plan, self.round = plan, self.round + 1
+        fresh = self._new_classifier(self._seed).named_weights()
+        assign_weights(self.classifier.named_weights(), {name: weight.numpy() for name, weight in fresh.items()})
+        self._peer = self._new_peer()
+        self._make_stepper()
 
     def initialise(self, examples: Examples) -> None:
         """Sets the weights for the first step of training on these examples."""
-        head, seed = self.classifier.head, self.settings.seed
+        self._initialise(self.classifier, examples, _MOST_FOR_RIDGE)
+        if self._peer is not None:  # from the same ridge regression, the two would never disagree
+            self._initialise(self._peer, examples, max(2, min(_MOST_FOR_RIDGE, len(examples)) // 2))
+
+    def _initialise(self, classifier: Classifier, examples: Examples, most_for_ridge: int) -> None:
+        head, seed = classifier.head, self.settings.seed
         if not self.start.source:
-            self.classifier.adapt(
+            classifier.adapt(
                 examples.sample(max(64, _ADAPTING_PIXELS // math.prod(self.blueprint.seen)), seed).pixels()
             )
         if isinstance(head, TensorHead) and self.plan.recipe.warms_decoder:
             warm_up_decoder(head, seed)
         if isinstance(head, OneHotHead) and self.start.source:  # a random head would first undo good features
-            sample = examples.sample(_MOST_FOR_RIDGE, seed)
-            ridge = fit_ridge(self._features(sample), sample.labels, len(self.blueprint.classes))
+            sample = examples.sample(most_for_ridge, seed)
+            labels = self.plan.method.starting_labels(sample.labels, sample.row)
+            ridge = fit_ridge(self.features(sample), labels, len(self.blueprint.classes))
             head.dense.set_weights([ridge.kernel, ridge.bias - log_shares(self.plan)])
         if self.devices.workers > 1:  # machines round differently, and all must start from the chief's weights
-            for weight in self.classifier.weights:
+            for weight in classifier.weights:
                 weight.assign(
                     self.devices.sum_over_workers(weight.numpy() * self.devices.is_chief).astype(weight.dtype)
                 )
 
     def batches(self, examples: Examples) -> Batches:
-        settings = self.settings
-        batches = Batches(
-            examples, self.plan.batch_size, self.plan.recipe.augmentation, bool(settings.flip), settings.seed
-        )
+        plan = self.plan
+        batches = Batches(examples, plan.batch_size, plan.recipe.augmentation, bool(self.settings.flip), self._seed)
         if not self.start.is_frozen:
             return batches
-        self._features(examples)  # in large batches, and not in the pipeline's thread
-        return FeatureBatches(**vars(batches), features=self._features)
+        self.features(examples)  # in large batches, and not in the pipeline's thread
+        return FeatureBatches(**vars(batches), features=self.features)
 
     def scores(self, examples: Examples) -> np.ndarray:
         if not self.start.is_frozen:
             return self._scorer.scores(examples)
-        features = self._features(examples)
+        features = self.features(examples)
         return np.concatenate(
             [
                 self._head(features[start : start + _FEATURES_AT_ONCE])

@@ -42,8 +42,8 @@ def poll_of(dataset: Dataset, label_set: LabelSet | None) -> Poll | None:
         present = state.decisions.on(dataset)[0]
         found = verdicts(present, state.about["witnesses"], dataset)
         places = {name: place for place, name in enumerate(dataset.classes)} | {DROP: DROPPED}
-        ballots = _ballots(present.renamed(state.about["witnesses"], dataset))
-        ballots = [{who: places[name] for who, name in one.items() if name in places} for one in ballots]
+        named = _ballots(present.renamed(state.about["witnesses"], dataset))
+        ballots = [{who: places[name] for who, name in one.items() if name in places} for one in named]
         is_open = ~found.is_overruled
     elif label_set.annotators is not None:
         said = dict(zip(label_set.ids, zip(label_set.annotators, label_set.labels.tolist(), strict=True), strict=True))

@@ -33,8 +33,8 @@ class Whitening(Layer):
         mixes = np.random.default_rng(0).normal(size=(int(np.sum(~is_dead)), int(np.sum(is_dead))))
         axes[:, is_dead] = axes[:, ~is_dead] @ mixes / max(1, len(mixes)) ** 0.5
         # Large weights nearly cancel here, so rounding them changes the result. All precisions get the rounded ones.
-        kernel = tf.cast(np.hstack([axes, -axes]).reshape(self.kernel.shape), tf.bfloat16)
-        self.kernel.assign(tf.cast(kernel, tf.float32))
+        kernel = np.hstack([axes, -axes]).reshape(self.kernel.shape).astype(np.float32)
+        self.kernel.assign(kernel.astype(tf.bfloat16.as_numpy_dtype).astype(np.float32))
 
     def call(self, images: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(tf.nn.conv2d(_shrink(images), cast_like(self.kernel, images), 1, "SAME"))

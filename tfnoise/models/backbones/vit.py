@@ -95,7 +95,7 @@ class Block(Layer):
     def call(self, tokens: tf.Tensor, *, count: int) -> tf.Tensor:
         """`count` tokens belong to each image."""
         width = tokens.shape[1]
-        query_gain = np.repeat(np.float32([HEAD_WIDTH**-0.5, 1, 1]), width)
+        query_gain = np.repeat(np.array([HEAD_WIDTH**-0.5, 1, 1], np.float32), width)
         heads = tf.reshape(
             _scaled(self.qkv, query_gain, self.norm1(tokens)), [-1, count, 3 * width // HEAD_WIDTH, HEAD_WIDTH]
         )

@@ -1,5 +1,6 @@
 """What an attack wants of a model, and the losses that it climbs to get there."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ import numpy as np
 from tfnoise.models.model import Model
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.choices import LOSSES, RECIPES
+from tfnoise.settings.choices import LOSSES, METHODS, RECIPES
 from tfnoise.settings.plug_ins import find_plug_in, short_name
 from tfnoise.settings.probes import AttackSettings
-from tfnoise.training.methods.custom import losses_and_state, method_for
+from tfnoise.training.methods.custom import losses_and_state, users_method
 from tfnoise.training.methods.method import Batch, Method
 
 NO_AIM = -1
+_OWN_LOSSES = ("gce", "sce", "squared")  # the other built-in methods have a loss only on training images
 LEAST_FOR_RATIO = 4  # classes
 # A success must clear the boundary by this share of the scores' spread, so that it survives other rounding.
 _CLEARANCE = 1e-4
@@ -116,14 +118,16 @@ def objective(model: Model, loss: str, settings: AttackSettings) -> Objective:
 
 
 def training_loss(model: Model, settings: AttackSettings) -> Objective:
-    """That of a user's method, or else the head's."""
+    """That of the run's method, or else the head's."""
     classifier, flags, method = (
         model.require_classifier("--loss=own"),
         model.run["flags"] if model.run else {},
         Method(),
     )
     smoothing = RECIPES[flags["recipe"]].label_smoothing if "recipe" in flags else 0.0
-    if name := flags.get("method"):
+    if (name := flags.get("method")) in _OWN_LOSSES:
+        method = METHODS[name](**{flag: flags[flag] for flag in METHODS.flags(name)})
+    elif name and name not in METHODS:
         if not (plug_in := find_plug_in(settings.plugin, short_name(name))):
             raise UserError(
                 f"--loss=own needs {name}, and opening a run executes no code. If you trust that file, name it again "
@@ -131,16 +135,16 @@ def training_loss(model: Model, settings: AttackSettings) -> Objective:
             )
         if model.run and plug_in.digest != model.run["identity"]["plug_ins"]["method"]:
             raise UserError(f"{plug_in} is not the code that the run was trained with, so it is not its own loss.")
-        if (method := method_for(plug_in)).initial_state(1, len(model.classes)):
+        if (method := users_method(plug_in)).initial_state(1, len(model.classes)):
             raise UserError(f"{name} keeps state for each training image, so it has no loss on test images.")
 
     def values(images: tf.Tensor, labels: tf.Tensor, aims: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         outputs, head, wanted = classifier.outputs(images), classifier.head, aims if settings.targeted else labels
         scores, one_hot = head.scores(outputs), tf.one_hot(wanted, len(model.classes))
         plain, done = head.loss(outputs, wanted, smoothing), tf.ones([])
-        losses, _ = losses_and_state(
-            method, Batch(wanted, one_hot, head.rough_scale * scores, plain, 0 * wanted, done, {})
-        )
+        loss_for = functools.partial(head.loss, outputs, smoothing=smoothing)
+        batch = Batch(wanted, one_hot, head.rough_scale * scores, plain, 0 * wanted, done, {}, loss_for, plain)
+        losses, _ = losses_and_state(method, batch)
         return -losses if settings.targeted else losses, classifier(images) if classifier.blueprint.mirrors else scores
 
     return values

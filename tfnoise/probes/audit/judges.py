@@ -54,8 +54,8 @@ def judge(selection: Selection, settings: AuditSettings, journal: Journal) -> Ve
     is_enough = training >= max(_LEAST_FOR_NETWORKS, _LEAST_OF_A_CLASS * classes)
     if name != settings.model_dir and is_enough and 0 < estimate.accuracy < _GOOD_ENOUGH:
         say("The features tell these classes apart poorly, so networks are trained on the images too.")
-        if (logits := _with_networks(estimate, selection, settings, journal)) is not None:
-            estimate, words = estimate_noise(logits, labels, training, classes), f"{words}, and {_NETWORKS}"
+        if (blend := _with_networks(estimate, selection, settings, journal)) is not None:
+            estimate, words = estimate_noise(blend, labels, training, classes), f"{words}, and {_NETWORKS}"
     return Verdict(estimate, words, pictures, neighbours.rows)
 
 

@@ -1,11 +1,10 @@
-"""Finds a method, which may be a user's loss or class, and checks what it returns."""
+"""Makes a method of a user's loss or class, and checks what any method returns."""
 
 import copy
 from typing import Any
 
 from tfnoise.runtime.backend import keras, tf
 from tfnoise.runtime.errors import UserError, listed
-from tfnoise.settings.choices import METHODS
 from tfnoise.settings.plug_ins import PlugIn
 from tfnoise.training.methods.method import Batch, Method
 
@@ -29,10 +28,8 @@ class FromLoss(Method):
         return self._loss(batch.labels if self._is_sparse else batch.one_hot, outputs)
 
 
-def method_for(choice: str) -> Method:
-    found = METHODS[choice]
-    if not isinstance(choice, PlugIn):
-        return found()
+def users_method(choice: PlugIn) -> Method:
+    found = choice.load()
     found = choice.guarded(found)() if isinstance(found, type) else found
     method = copy.copy(found) if isinstance(found, Method) else FromLoss(found)
     vars(method)["loss"] = choice.guarded(method.loss)

@@ -1,20 +1,80 @@
-"""Training through wrong labels: the less likely the network finds a label, the less it counts."""
+"""Training through wrong labels, with no noise rate and no clean labels.
+
+In the first round, the less likely the network finds a label, the less it counts. If that round finds noise, a fresh
+network then learns what each label is believed to be.
+"""
 
 import math
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from tfnoise.checks.estimation import MOST_CLASSES, MOST_SCORES, estimate_noise
+from tfnoise.checks.issues import MOST_VALUES, find_issues
 from tfnoise.runtime.backend import tf
-from tfnoise.training.methods.method import Batch, Method
+from tfnoise.runtime.progress import say
+from tfnoise.training.methods.method import Arrays, Batch, Method, Trained
 
 _START, _FULL = 0.03, 0.15  # shares of the run; before them the network has no opinion
+_LEAST_NOISE, LONGER = 0.03, 3.0
 _SURE_SHARE = 4  # one in this many
 _FULL_AT_NOISE = 0.1
 _TRUSTED_OVER_CHANCE = 6  # among many classes, a right label is often far behind the likeliest, yet well above chance
 
 
+@dataclass(frozen=True)
 class Robust(Method):
+    revision: int = 2  # the first had one round
+
     def loss(self, batch: Batch) -> tf.Tensor:
         strength = tf.clip_by_value((batch.progress - _START) / (_FULL - _START), 0, 1)
         return batch.plain_loss * label_weights(batch.logits, batch.labels, strength)
+
+    def lesson(self, trained: Trained) -> Arrays | None:
+        if self.revision == 1 or len(trained.labels) * trained.classes > MOST_SCORES or trained.classes > MOST_CLASSES:
+            return None
+        beliefs, rate = _beliefs(trained)
+        say(f"About {rate:.1%} of the training labels seem to be wrong.")
+        if rate < _LEAST_NOISE:
+            return None
+        length = 1.0 if trained.features else LONGER
+        return {"beliefs": beliefs, "index": trained.index, "length": np.array(length)}
+
+    def next_round(self, lesson: Arrays) -> Method:
+        return Relabelled(lesson["beliefs"], lesson["index"], float(lesson["length"]))
+
+
+@dataclass(frozen=True, eq=False)
+class Relabelled(Method):
+    """Trains on each image's chances of each class. Strong augmentation lets it outgrow the network that gave them."""
+
+    beliefs: np.ndarray
+    index: np.ndarray
+    length: float = 1.0
+    is_strong = True
+
+    def initial_state(self, examples: int, classes: int) -> dict[str, Any]:
+        beliefs = np.zeros((examples, classes), np.float32)
+        beliefs[self.index] = self.beliefs
+        return {"beliefs": beliefs}
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        return batch.loss_for(batch.state["beliefs"])
+
+    def starting_labels(self, labels: np.ndarray, index: np.ndarray) -> np.ndarray:
+        return self.beliefs.argmax(axis=1)[np.searchsorted(self.index, index)]
+
+
+def _beliefs(trained: Trained) -> tuple[np.ndarray, float]:
+    """The audit's [N, K] chances of each true class, and its noise rate."""
+    labels = trained.labels
+    if trained.features and (features := trained.features()).size <= MOST_VALUES:
+        found, beliefs = find_issues(labels, features=features), np.zeros((len(labels), trained.classes), np.float32)
+        beliefs[:, found.classes] = found.beliefs
+        return beliefs, found.noise_rate
+    estimate = estimate_noise(trained.scores(), labels, len(labels), trained.classes)
+    return estimate.beliefs, estimate.rate
 
 
 def label_weights(logits: tf.Tensor, labels: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:

@@ -6,10 +6,14 @@ from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError, listed
 from tfnoise.training.methods.method import Method
 
+MOST_STATE = 250_000_000  # 1 GB, on each device and in each checkpoint
+
 
 class ExampleState:
     def __init__(self, method: Method, examples: int, classes: int) -> None:
         arrays = {name: np.asarray(rows, np.float32) for name, rows in method.initial_state(examples, classes).items()}
+        if (size := sum(rows.size for rows in arrays.values())) > MOST_STATE:
+            raise UserError(f"A method's state is limited to {MOST_STATE:,} values, and this one needs {size:,}.")
         if misshapen := [name for name, rows in arrays.items() if rows.shape[:1] != (examples,)]:
             raise UserError(f"The method's {listed(misshapen)} must have a row for each of the {examples} examples.")
         self.variables = {name: tf.Variable(rows, False) for name, rows in arrays.items()}
