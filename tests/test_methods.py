@@ -12,6 +12,7 @@ import scipy.stats
 from helpers import TINY, TWO_DEVICES, assert_same_weights, cells, stopped, weights_of
 
 from tfnoise import api
+from tfnoise.checks.relabelling import surest_matrix, true_class_chances
 from tfnoise.data.selection import select
 from tfnoise.models.heads import OneHotHead, TensorHead
 from tfnoise.runtime.backend import tf
@@ -109,7 +110,7 @@ def test_either_head_takes_blended_labels():
 
 
 def test_cutout_greys_one_rectangle_of_each_image():
-    strong = robust.Relabelled(np.zeros(0), np.zeros(0))
+    strong = robust.Relabelled(None, None, None, is_strong=True)
     images = perturbing.perturbed(strong, tf.zeros([20, 16, 32, 3], tf.uint8), tf.constant([0, 0], tf.int64))[0].numpy()
     places = [np.argwhere(image) for image in images]
     assert {(len(one), *np.ptp(one, axis=0) + 1) for one in places} == {(6 * 12 * 3, 6, 12, 3)}
@@ -120,6 +121,17 @@ def test_anchors_recover_the_transition_matrix():
     truth = np.random.default_rng(0).dirichlet([0.02] * 3, 6000)
     np.testing.assert_allclose(anchor_matrix(truth @ MATRIX), MATRIX, atol=0.01)
     np.testing.assert_allclose(anchor_matrix(truth[:300] @ MATRIX), MATRIX, atol=0.01)
+
+
+@pytest.mark.parametrize("matrix", [np.eye(3), MATRIX])
+def test_relabelling_comes_near_to_bayes_rule_with_the_true_matrix(matrix):
+    random = np.random.default_rng(0)
+    truth = random.integers(3, size=6000)
+    logits = 2 * random.normal(2 * np.eye(3)[truth])  # the exact log odds of a normal distribution
+    labels = np.array([random.choice(3, p=row) for row in matrix[truth]])
+    exact = scipy.special.softmax(logits, axis=1) * matrix.T[labels]
+    found = true_class_chances(logits / 2, labels, surest_matrix(logits, labels))
+    assert np.abs(found - exact / exact.sum(axis=1, keepdims=True)).mean() < 0.015
 
 
 def test_defaults_follow_the_noise_and_the_true_matrix_is_counted(split_folder):
@@ -167,6 +179,7 @@ def test_a_study_gives_a_methods_flags_to_that_method_alone():
 def noisy(split_folder, monkeypatch):
     """Flags under which `robust` takes a second round. Figures and the export would be most of so short a run."""
     Path("net.py").write_text(NET)
+    monkeypatch.setattr(robust, "_LEAST_STEPS_FOR_STRONG", 1)
     monkeypatch.setattr(RunFolder, "export", lambda self: None)
     monkeypatch.setattr("tfnoise.training.run.Board", lambda *_: None)
     monkeypatch.setattr("tfnoise.storage.run_files.has_export", lambda *_, **__: True)
@@ -197,7 +210,9 @@ def test_two_replicas_agree_with_one_device_that_accumulates(noisy):
 import json, sys
 from tfnoise import api
 from tfnoise.training import run
+from tfnoise.training.methods import robust
 run.RunFolder.export = run.Board = lambda *_: None
+robust._LEAST_STEPS_FOR_STRONG = 1
 for method in {STATEFUL}:
     assert api.train(**json.loads(sys.argv[1]), method=method, run_dir=f"two/{{method}}")["replicas"] == 2
 """

@@ -177,7 +177,7 @@ def test_a_report_names_every_difference_and_keeps_test_sets_apart(finished_runs
         write_json(run / "run.json", about | {"flags": about["flags"] | flags})
         write_json(run / "metrics.json", read_json(run / "metrics.json") | metrics)
     own, relabelled = sections(measurements({tmp_path / name: Run() for name in "abc"}))[:2]
-    assert [name for name, _, _ in own.summaries] == ["not robust, epochs=20.0", "robust of release 0.3, epochs=1"]
+    assert [name for name, _, _ in own.summaries] == ["epochs=20.0, plain", "epochs=1, robust of release 0.3"]
     assert "test_set=1f" in relabelled.detail and not own.comparisons + relabelled.comparisons
 
 
@@ -268,5 +268,9 @@ def test_seeds_are_added_only_where_a_comparison_is_open(split_folder, monkeypat
     monkeypatch.setattr(running, "_announce", lambda *_: None)
     monkeypatch.setattr(Job, "is_done", property(lambda job: job.folder.exists()))
     runs = api.study(source=split_folder, method=["plain", "gce", "sce"], seed=[0, 1, 2], most_seeds=8)["runs"]
-    assert Counter(run["name"].rpartition("seed")[0] for run in runs) == {"": 8, "method=gce ": 3, "method=sce ": 8}
+    assert Counter(run["name"].rpartition("seed")[0] for run in runs) == {
+        "method=plain ": 8,
+        "method=gce ": 3,
+        "method=sce ": 8,
+    }
     assert "widened" in Path("study/report.html").read_text("utf-8")

@@ -6,6 +6,7 @@ from tfnoise.runtime.errors import listed, quoted
 from tfnoise.settings.probes import AuditSettings
 
 _ANNOTATORS_SHOWN, _PAIRS_SHOWN = 5, 5
+_LEAST_FOR_A_SHARE = 50  # mistakes; the share of guesses among fewer is mostly chance
 
 
 def describe(result: Result) -> str:
@@ -16,10 +17,12 @@ def describe(result: Result) -> str:
     ]
     if result["test_noise_rate"] is not None:
         lines.append(f"So are about {result['test_noise_rate']:.1%} of the test labels.")
-    if result["careless_share"] is not None:
+    if result["careless_share"] is not None and result["flagged"] >= _LEAST_FOR_A_SHARE:
         lines.append(
             f"{result['careless_share']:.0%} of the mistakes look like guesses; the rest stay among similar classes."
         )
+    if result["annotators"]:
+        lines.append("The least reliable annotators:")
     lines += map(_annotator, result["annotators"][:_ANNOTATORS_SHOWN])
     if result["unjudged_classes"]:
         lines.append(
@@ -41,10 +44,16 @@ def describe(result: Result) -> str:
             f"To train on the votes' consensus: tfnoise labels {result['dataset_flags']} "
             f"--import_csv={quoted(result['consensus'])}"
         )
+    lines.append(
+        f"{result['flagged']:,} of {result['images']:,} labels are flagged. {result['issues']} lists them all."
+    )
+    if result["decided"] and result["labels"] != "reviewed":
+        lines.append(
+            f"Your review has decided {result['decided']:,} of them. To audit its labels, add --labels=reviewed."
+        )
     return "\n".join(
         [
             *lines,
-            f"{result['flagged']:,} of {result['images']:,} labels are flagged. {result['issues']} lists them all.",
             f"Review them with: tfnoise review {result['review_flags']}",
             f"or send {result['report']} to someone without Python.",
         ]

@@ -23,6 +23,8 @@ def describe_run(result: Result) -> str:
         beside = "" if held_out is None else f", against {held_out:.1%} on held-out images with the same noise"
         lines.append(f"Wrong labels memorised: {result['memorised']:.1%}{beside}")
     run = quoted(result["run_dir"])
+    if result["resumed_from_step"] == result["steps"]:
+        lines.append("No steps were left to take. If the images or labels have changed, give a new --run_dir.")
     return "\n".join(lines) + (
         f"\nTrained in {result['train_seconds']:.0f} s, "
         f"at {result['images_per_second']:,.0f} images/s in {result['precision']}."

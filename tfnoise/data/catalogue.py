@@ -212,7 +212,7 @@ def _staleness(dataset: Dataset, origin: Located, is_read_only: bool) -> str | N
     if is_read_only and origin.stamp == source["stamp"]:
         return None
     if origin.stamp != source["stamp"] or origin.listing != source.get("listing", origin.listing):
-        return "is older than a change to its source"
+        return "was baked before its source changed"
     is_cheap = sum(dataset.manifest["splits"].values()) <= _MOST_TO_UPGRADE and not origin.location.startswith("tfds:")
     return "is from an earlier release" if "listing" not in source and is_cheap else None
 

@@ -8,7 +8,7 @@ from tfnoise.reporting.measurements import Condition, Measurement
 from tfnoise.settings.choices import METHODS
 
 CLEAN, NOISE_SETTINGS = "no noise", ("noise", "noise_rate")
-_BARE_SETTINGS = ("dataset", "model", "target", "noise", "method", "robust")
+_BARE_SETTINGS = ("dataset", "model", "target", "noise", "method")
 
 
 def condition_of(row: Measurement) -> Condition:
@@ -19,11 +19,9 @@ def condition_of(row: Measurement) -> Condition:
     values["noise"] = f"{noise} ({clusters} clusters)" if clusters else noise
     values["noise_rate"] = values["noise_rate"] or 0.0
     flags = [f"{name}={value}" for name in METHODS.all_flags if (value := values.pop(name, None)) is not None]
-    revision = values.pop("revision", None)
-    if values.get("robust") or values.get("method") == "robust":  # older runs may stand beside today's
-        values["robust" if values.get("robust") else "method"] = "robust" if revision else "robust of release 0.3"
-    if flags:
-        values["method"] = " ".join(filter(None, [values.get("method"), *flags]))
+    is_robust, revision = values.pop("robust", False), values.pop("revision", None)
+    method = values.get("method") or ("robust" if is_robust else "plain")
+    values["method"] = " ".join(["robust of release 0.3" if method == "robust" and not revision else method, *flags])
     return tuple((values | {"target": PurePath(values["target"]).name}).items())
 
 

@@ -114,7 +114,8 @@ def _series(rows: Sequence[Measurement], chart: Chart) -> Series:
     if chart.setting == "noise_rate":  # every kind of noise starts from the clean run
         noisy = (condition for condition in series if dict(condition)["noise"] != CLEAN)
         series = {one: series.get(changed(one, noise=CLEAN), {}) | series[one] for one in noisy}
-    return {condition: places for condition, places in series.items() if len(places) > 1 or not chart.setting}
+    is_curve = chart.setting or chart.across == "epoch"
+    return {condition: places for condition, places in series.items() if len(places) > 1 or not is_curve}
 
 
 def _legible(chart: Chart, series: Series) -> Iterator[tuple[list[str], Series]]:

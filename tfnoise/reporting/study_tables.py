@@ -51,14 +51,21 @@ def latex(tables: Iterable[tuple[str, Pivot]]) -> str:
     """From captions and their tables."""
     lines = [r"% Needs \usepackage{booktabs}."]
     for caption, table in tables:
-        unit = ", in percent" * table.is_share
-        lines += ["", r"\begin{table}", r"\centering"]
-        lines.append(rf"\caption{{{_escaped(caption)}{unit}: mean $\pm$ standard deviation over seeds.}}")
+        lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{_escaped(caption)}{_legend(table)}}}"]
         lines += [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule"]
         lines += [_line(["", *map(_escaped, table.columns)]), r"\midrule"]
         lines += [_line([_escaped(name), *(_cell(table, one) for one in cells)]) for name, cells in table.rows]
         lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
     return "\n".join(lines) + "\n"
+
+
+def _legend(table: Pivot) -> str:
+    cells = [cell for _, row in table.rows for cell in row if cell]
+    least, most = (end(cell.summary.seeds for cell in cells) for end in (min, max))
+    seeds = f"{least} to {most}" if least < most else most
+    legend = "one seed." if most == 1 else rf"mean $\pm$ standard deviation over {seeds} seeds."
+    bold = " The highest of each column is bold, whether or not its lead is significant."
+    return f"{', in percent' * table.is_share}: {legend}{bold * any(cell.is_best for cell in cells)}"
 
 
 def _cell(table: Pivot, cell: Cell | None) -> str:

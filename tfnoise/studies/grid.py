@@ -134,6 +134,8 @@ def _probe(line: str) -> Probe:
 
 def _name(run: TrainSettings, varied: list[str]) -> str:
     values = {name: getattr(run, name) for name in sorted(varied, key=lambda name: name == "seed")}
+    if "method" in values:
+        values |= {"method": run.chosen_method, "robust": None}
     return (
         " ".join(
             f"{name}={short_name(value) if isinstance(value, PlugIn) else value}"

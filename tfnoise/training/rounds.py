@@ -62,12 +62,10 @@ class Rounds:
                 return progress
 
     def _trained(self) -> Trained:
-        trainer, train = self._trainer, self._trainer.selection.train
-        scores = functools.partial(
-            shared_scores, trainer.scores, train, len(trainer.blueprint.classes), trainer.devices
-        )
+        trainer, train, classes = self._trainer, self._trainer.selection.train, len(self._trainer.blueprint.classes)
+        scores = functools.partial(shared_scores, trainer.scores, train, classes, trainer.devices)
         features = functools.partial(trainer.features, train) if trainer.start.is_frozen else None
-        return Trained(train.labels, train.row.astype(np.int64), len(trainer.blueprint.classes), scores, features)
+        return Trained(train.labels, train.row.astype(np.int64), classes, trainer.plan.steps, scores, features)
 
     def _hand_on(self, lesson: Arrays) -> None:
         trainer, progress = self._trainer, self.progress

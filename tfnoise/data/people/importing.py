@@ -196,10 +196,12 @@ def _ids(sheet: Sheet, rows: list[int], past: Past, dataset: Dataset) -> list[st
     if unknown := [row for row in rows if not found[row]]:
         left_out = FileIndex([*dataset.manifest["skipped"], *dataset.manifest.get("unlabelled", ())])
         remedy = "It was left out as unlabelled or unreadable; mend that in the source."
+        if not left_out.find(first := cells[unknown[0]]):
+            remedy = f"Its ids look like {dataset.train.ids[0]!r}."
+        if past.find(first.encode("cp1252", "replace").decode("utf-8", "replace")):
+            remedy = "Its accents are garbled. Open the original file as UTF-8: in Excel, use Data > From Text/CSV."
         raise sheet.table.error(
-            unknown[0],
-            f"dataset {dataset.name} has no image {cells[unknown[0]]!r} ({len(unknown)} ids are unknown). "
-            + (remedy if left_out.find(cells[unknown[0]]) else f"Its ids look like {dataset.train.ids[0]!r}."),
+            unknown[0], f"dataset {dataset.name} has no image {first!r} (unknown ids: {len(unknown)}). {remedy}"
         )
     for row in (row for row in rows if found[row][1:]):
         raise sheet.table.error(row, f"{cells[row]} could be any of {listed(found[row], 3)}. Write its folder too.")

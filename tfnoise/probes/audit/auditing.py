@@ -13,6 +13,7 @@ from tfnoise.data.dataset import Dataset
 from tfnoise.data.label_sets import DROPPED
 from tfnoise.data.people.past import note_audit
 from tfnoise.data.people.reading import label_words
+from tfnoise.data.people.reviewed import OPEN, decided_in
 from tfnoise.data.selection import Selection, select
 from tfnoise.probes.audit.annotators import CONSENSUS, Crowd, weigh_annotators, write_consensus
 from tfnoise.probes.audit.findings import Findings, read_findings, write_findings
@@ -116,7 +117,7 @@ def _summary(selection: Selection, verdict: Verdict, crowd: Crowd, score: np.nda
     rate, (low, high) = float(score[:training].mean()), estimate.interval
     shift = rate - estimate.rate
     interval = [max(0.0, min(low, low + shift, rate)), min(1.0, max(high, high + shift, rate))]
-    groups = pictures.copy_group
+    groups, decided = pictures.copy_group, decided_in(dataset)
 
     def groups_across(sides: np.ndarray) -> int:
         members = np.unique(np.column_stack([groups, sides])[groups > 0], axis=0)[:, 0]
@@ -134,6 +135,7 @@ def _summary(selection: Selection, verdict: Verdict, crowd: Crowd, score: np.nda
         "warnings": _warnings(estimate, agreement, interval),
         "images": len(examples),
         "flagged": int(np.sum(score > FLAGGED_ABOVE)),
+        "decided": int(np.isin(examples.row[score > FLAGGED_ABOVE], decided.rows[decided.labels != OPEN]).sum()),
         "estimated_noise_rate": rate,
         "noise_rate_interval": interval,
         "test_noise_rate": float(score[training:].mean()) if len(selection.test) else None,

@@ -90,7 +90,7 @@ class Shown:
             result=result,
             names=names,
             flags=dataset.flags,
-            mistakes=[] if matrix is None else _commonest_mistakes(matrix, names),
+            mistakes=[] if matrix is None else _commonest_mistakes(matrix, names, findings.labels),
             matrix=None if matrix is None or len(matrix) > _LARGEST_MATRIX else matrix.tolist(),
             is_tiny=bool(np.median(previews.areas) <= _TINY),
         )
@@ -174,8 +174,10 @@ def typical_of(findings: Findings, dataset: Dataset) -> list[np.ndarray]:
     return [some[:_TYPICAL_EACH] for some in np.split(order, starts)]
 
 
-def _commonest_mistakes(matrix: np.ndarray, names: list[str]) -> list[tuple[str, str, float]]:
-    mistakes = matrix * (1 - np.eye(len(matrix)))
+def _commonest_mistakes(matrix: np.ndarray, names: list[str], labels: np.ndarray) -> list[tuple[str, str, float]]:
+    """Those that come to most of an image, at least."""
+    is_seen = matrix * np.bincount(labels, minlength=len(matrix))[:, None] > 0.5
+    mistakes = matrix * is_seen * (1 - np.eye(len(matrix)))
     places = np.unravel_index(np.argsort(-mistakes, axis=None)[:_MISTAKES_LISTED], mistakes.shape)
     rows = ((names[true], names[given], mistakes[true, given]) for true, given in zip(*places, strict=True))
     return [row for row in rows if row[2] >= 0.0005]

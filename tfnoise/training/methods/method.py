@@ -32,6 +32,7 @@ class Trained:
     labels: np.ndarray
     index: np.ndarray  # as in `Batch`
     classes: int
+    steps: int  # that it took
     scores: Callable[[], np.ndarray]  # [N, K] calibrated logits
     features: Callable[[], np.ndarray] | None  # if the backbone is frozen
 

@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tfnoise.checks.estimation import MOST_CLASSES, MOST_SCORES, estimate_noise
+from tfnoise.checks.estimation import MOST_CLASSES, MOST_SCORES, doubts, transition_matrix
 from tfnoise.checks.issues import MOST_VALUES, find_issues
+from tfnoise.checks.relabelling import surest_matrix, true_class_chances
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import say
 from tfnoise.training.methods.method import Arrays, Batch, Method, Trained
 
 _START, _FULL = 0.03, 0.15  # shares of the run; before them the network has no opinion
-_LEAST_NOISE, LONGER = 0.03, 3.0
+_LEAST_NOISE, LONGER = 0.05, 3.0
+_LEAST_STEPS_FOR_STRONG = 2000  # in a shorter round, strong augmentation costs more than it gains
+_OWN_SHARE, _SHARPENING, _LEAST_CHANCE = 0.7, 2.0, 1e-6
 _SURE_SHARE = 4  # one in this many
 _FULL_AT_NOISE = 0.1
 _TRUSTED_OVER_CHANCE = 6  # among many classes, a right label is often far behind the likeliest, yet well above chance
@@ -34,25 +37,33 @@ class Robust(Method):
     def lesson(self, trained: Trained) -> Arrays | None:
         if self.revision == 1 or len(trained.labels) * trained.classes > MOST_SCORES or trained.classes > MOST_CLASSES:
             return None
-        beliefs, rate = _beliefs(trained)
-        say(f"About {rate:.1%} of the training labels seem to be wrong.")
-        if rate < _LEAST_NOISE:
+        beliefs, matrix = _beliefs(trained)
+        if (rate := doubts(beliefs, trained.labels).mean()) < _LEAST_NOISE:
+            doubt = "" if trained.features else " With few images, the network may just have memorised them: see audit."
+            say(f"Few labels seem wrong, so there is no second round.{doubt}")
             return None
+        say(f"About {rate:.0%} of the training labels seem to be wrong.")
         length = 1.0 if trained.features else LONGER
-        return {"beliefs": beliefs, "index": trained.index, "length": np.array(length)}
+        is_strong = length * trained.steps >= _LEAST_STEPS_FOR_STRONG
+        return {"beliefs": beliefs, "matrix": matrix, "index": trained.index, "plan": np.array([length, is_strong])}
 
     def next_round(self, lesson: Arrays) -> Method:
-        return Relabelled(lesson["beliefs"], lesson["index"], float(lesson["length"]))
+        length, is_strong = lesson["plan"].tolist()
+        return Relabelled(lesson["beliefs"], lesson["matrix"], lesson["index"], length, bool(is_strong))
 
 
 @dataclass(frozen=True, eq=False)
 class Relabelled(Method):
-    """Trains on each image's chances of each class. Strong augmentation lets it outgrow the network that gave them."""
+    """Trains on each image's chances of each class: at first the earlier network's, and then more and more its own.
+
+    Those alone would confirm its mistakes, and the earlier ones alone would hold it back.
+    """
 
     beliefs: np.ndarray
+    matrix: np.ndarray  # [true, given]
     index: np.ndarray
     length: float = 1.0
-    is_strong = True
+    is_strong: bool = False
 
     def initial_state(self, examples: int, classes: int) -> dict[str, Any]:
         beliefs = np.zeros((examples, classes), np.float32)
@@ -60,21 +71,23 @@ class Relabelled(Method):
         return {"beliefs": beliefs}
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        return batch.loss_for(batch.state["beliefs"])
+        evidence = tf.gather(np.log(self.matrix.T.clip(_LEAST_CHANCE), dtype=np.float32), batch.labels)
+        own, share = tf.nn.softmax(_SHARPENING * tf.stop_gradient(batch.logits) + evidence), _OWN_SHARE * batch.progress
+        return batch.loss_for((1 - share) * batch.state["beliefs"] + share * own)
 
     def starting_labels(self, labels: np.ndarray, index: np.ndarray) -> np.ndarray:
         return self.beliefs.argmax(axis=1)[np.searchsorted(self.index, index)]
 
 
-def _beliefs(trained: Trained) -> tuple[np.ndarray, float]:
-    """The audit's [N, K] chances of each true class, and its noise rate."""
+def _beliefs(trained: Trained) -> tuple[np.ndarray, np.ndarray]:
+    """[N, K] chances of each true class, and the transition matrix. On frozen features, they are the audit's."""
     labels = trained.labels
     if trained.features and (features := trained.features()).size <= MOST_VALUES:
         found, beliefs = find_issues(labels, features=features), np.zeros((len(labels), trained.classes), np.float32)
         beliefs[:, found.classes] = found.beliefs
-        return beliefs, found.noise_rate
-    estimate = estimate_noise(trained.scores(), labels, len(labels), trained.classes)
-    return estimate.beliefs, estimate.rate
+        return beliefs, transition_matrix(beliefs, labels)
+    matrix = surest_matrix(scores := trained.scores(), labels)
+    return true_class_chances(scores, labels, matrix), matrix
 
 
 def label_weights(logits: tf.Tensor, labels: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
