@@ -14,7 +14,6 @@ from workloads import Case
 
 from tfnoise.__main__ import APPS
 from tfnoise.data.catalogue import open_dataset
-from tfnoise.settings.choices import NETWORKS
 from tfnoise.settings.data import DataSettings
 
 CONTENDERS: dict[str, Callable[[Case], workloads.Step]] = {
@@ -25,6 +24,8 @@ CONTENDERS: dict[str, Callable[[Case], workloads.Step]] = {
     "compiled": partial(workloads.pytorch, tuned=True, compiled=True),
 }
 _PRODUCT_SIDE = 2048
+
+NETWORKS = ("fast", "vgg19", "resnet20", "resnet110", "resnet50", "densenet121", "vgg19_imagenet")  # with PyTorch twins
 
 
 def main() -> None:

@@ -28,6 +28,7 @@ def main() -> None:
     folds.add_argument("sources", nargs="+", type=Path, help="folders of class folders")
     folds.add_argument("--release", type=Path, required=True, help="a checkout of the release to compare with")
     folds.add_argument("--work_dir", type=Path, required=True, help="keeps the runs, so that the benchmark resumes")
+    folds.add_argument("--count", type=int, default=_FOLDS, help="of the folds to run")
     modes = tasks.add_parser("modes", help="the three modes, from a run to a small share of another dataset")
     modes.add_argument("model_dir", help="a CIFAR-100 run")
     modes.add_argument("source", help="CIFAR-10")
@@ -35,9 +36,9 @@ def main() -> None:
     options = parser.parse_args()
     print(hardware(), "\n")
     if options.task == "folds":
-        print_table(["Folder", "Method", "Accuracy", "Wrong", "By fold", "The default's lead ± s.e."], [])
+        print_table(["Folder", "Method", "Accuracy", "Wrong", "By fold", "The default's lead"], [])
         for source in options.sources:
-            _compare(source, options.release.resolve(), options.work_dir.resolve() / source.name)
+            _compare(source, options.release.resolve(), options.work_dir.resolve() / source.name, options.count)
         return
     print_table(["Seed", "Method", "Test accuracy", "Epochs", "Training, s"], [])
     for seed in options.seeds:
@@ -46,8 +47,8 @@ def main() -> None:
                 print(f"| {seed} | {name} | {accuracy:.2%} | {epochs:g} | {seconds:.1f} |", flush=True)
 
 
-def _compare(source: Path, release: Path, work: Path) -> None:
-    folds = _write_folds(source, work)
+def _compare(source: Path, release: Path, work: Path, count: int) -> None:
+    folds = _write_folds(source, work)[:count]
     earlier = [_command(release, fold, work / "earlier") for fold in folds]
     runs = [_command(_ROOT, fold, work / "today") for fold in folds]
     default, images = (np.array([run[key] for run in runs]) for key in ("test_accuracy", "test_images"))
@@ -60,7 +61,7 @@ def _compare(source: Path, release: Path, work: Path) -> None:
         cells = (
             f"{1 - wrong / images.sum():.2%} | {wrong:.0f} of {images.sum():,}",
             " ".join(f"{100 * one:.1f}" for one in accuracies),
-            "" if accuracies is default else f"{lead.mean():+.2f} ± {lead.std(ddof=1) / _FOLDS**0.5:.2f}",
+            "" if accuracies is default else f"{lead.mean():+.2f}",
         )
         print(f"| {source.name} | {name} | {' | '.join(cells)} |", flush=True)
 
