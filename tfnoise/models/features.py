@@ -14,6 +14,7 @@ from tfnoise.models.adapting import transferred
 from tfnoise.models.classifier import Classifier
 from tfnoise.models.gpus import on_cpu
 from tfnoise.models.precision import native_precision
+from tfnoise.models.processor import HAS_NARROW_VECTORS
 from tfnoise.models.scoring import Scorer
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
@@ -36,11 +37,14 @@ class Features:
         # Convolutional networks stay in float32: in 16 bits, Winograd's transform rounds too much.
         self._precision = "bfloat16" if blueprint.transformer and native_precision() == "bfloat16" else "float32"
         function = functools.partial(classifier.features, dtype=tf.as_dtype(self._precision))
-        self._scorer = Scorer(function, blueprint.rule, blueprint.seen, is_fixed=True)
+        # With only AVX2, XLA's products and fused activations make a transformer a third faster than oneDNN's do.
+        xla = bool(blueprint.transformer) and on_cpu() and HAS_NARROW_VECTORS
+        self._scorer = Scorer(function, blueprint.rule, blueprint.seen, is_fixed=not xla, xla=xla)
         self._columns = {"features": slice(0, classifier.backbone.width)}  # of each array in the cache
         if blueprint.transformer:
             tokens = blueprint.seen[0] * blueprint.seen[1] // blueprint.transformer.patch**2
-            self._scorer.batch_size = max(2, _TOKENS_PER_BATCH // tokens) if on_cpu() else self._scorer.batch_size
+            size = max(2, _TOKENS_PER_BATCH // (1 + xla) // tokens)
+            self._scorer.batch_size = size if on_cpu() else self._scorer.batch_size
             if (last := blueprint.transformer.last_width) < classifier.backbone.width:
                 self._columns = {"features": slice(0, last), "earlier": slice(last, classifier.backbone.width)}
         self._wanted = ["features"] if only_last else list(self._columns)

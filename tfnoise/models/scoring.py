@@ -1,5 +1,6 @@
 """Running any classifier over images."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -55,7 +56,7 @@ class Scorer:
     """Runs a function of [N, H, W, 3] float32 in [0, 1], traced once, on such images or on uint8 pixels.
 
     `seen` is the size at which the function works, if that is not the rule's. `is_fixed` makes it faster, for weights
-    that will not change after the first call.
+    that will not change after the first call. `xla` compiles it, for whole batches only, and pads a smaller one.
     """
 
     def __init__(
@@ -64,22 +65,25 @@ class Scorer:
         rule: ResizeRule,
         seen: tuple[int, int] | None = None,
         is_fixed: bool = False,
+        xla: bool = False,
     ) -> None:
-        self.rule, self._weights = rule, fixed_weights if is_fixed else nullcontext
+        self.rule, self._xla, self._weights = rule, xla, fixed_weights if is_fixed else nullcontext
         self.batch_size = batch_size_for(*(seen or (rule.height, rule.width)))
         shape = [None, rule.height, rule.width, 3]
+        traced = functools.partial(tf.function, autograph=False, jit_compile=xla or None)
         self._traced = {
-            "uint8": tf.function(
-                lambda pixels: function(tf.cast(pixels, tf.float32) / 255),
-                [tf.TensorSpec(shape, tf.uint8)],
-                autograph=False,
+            "uint8": traced(
+                lambda pixels: function(tf.cast(pixels, tf.float32) / 255), [tf.TensorSpec(shape, tf.uint8)]
             ),
-            "float32": tf.function(lambda images: function(images), [tf.TensorSpec(shape)], autograph=False),
+            "float32": traced(lambda images: function(images), [tf.TensorSpec(shape)]),
         }
 
     def __call__(self, pixels: np.ndarray) -> Any:
+        batch = padded(pixels, self.batch_size)
+        if self._xla and len(batch) < self.batch_size:
+            batch = batch.take(range(self.batch_size), axis=0, mode="wrap")
         with self._weights():
-            found = self._traced[pixels.dtype.name](padded(pixels, self.batch_size))
+            found = self._traced[pixels.dtype.name](batch)
         return tf.nest.map_structure(lambda values: np.asarray(values)[: len(pixels)], found)
 
     def batches(self, examples: Examples) -> Iterator[np.ndarray]:
