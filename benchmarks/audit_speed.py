@@ -7,7 +7,6 @@ million   `api.find_issues` on simulated features: 100,000 rows, and ten times a
 """
 
 import argparse
-import itertools
 import resource
 import sys
 import tempfile
@@ -65,7 +64,7 @@ def features(folder: Path, scratch: Path) -> None:
         ["", "Photos a second", "Times as long as ours", "Distance from PyTorch's float32 features"],
         [
             (name, f"{len(pixels) / one.seconds:.1f}", f"{one.seconds / timings['tfnoise'].seconds:.2f}", error)
-            for (name, one), error in itertools.zip_longest(timings.items(), errors, fillvalue="")
+            for (name, one), error in zip(timings.items(), [*errors, ""], strict=True)
         ],
     )
 
