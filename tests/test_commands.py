@@ -91,7 +91,9 @@ def test_a_flag_file_from_notepad(tmp_path):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.flags")), ids=lambda path: path.stem)
 def test_every_config_parses(path):
-    name = next((name for name in ("study", "attack", "transfer") if name in path.stem), "train")
+    name = next(
+        (name for name in ("study", "attack", "transfer") if name in path.stem.replace("benchmark", "study")), "train"
+    )
     parsed, _ = command(name).parse([f"--flagfile={path}", *(["--model_dir=run"] if name == "attack" else [])])
     assert {"train": "source", "study": "grid", "attack": "epsilon", "transfer": "epochs"}[name] in {
         field for field, value in vars(parsed).items() if value

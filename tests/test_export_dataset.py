@@ -69,7 +69,7 @@ def test_folders_hold_the_original_bytes_with_the_review_applied(folder, tmp_pat
         ("test" if image in dataset.test.ids else "train", label, before[image])
         for image, label in shown(folder, "reviewed").items()
     )
-    assert [content for name, content in found.items() if name.endswith("dog/3.png")][:1] == [before["dog/3.png"]]
+    assert found[f"{'test' if 'dog/3.png' in dataset.test.ids else 'train'}/dog/3.png"] == before["dog/3.png"]
     assert files_in(folder) == before and not list(tmp_path.glob(".clean*"))
     assert_loaders_read(tmp_path / "clean")
     assert api.export(folder, out="raw", labels="none")["images"] == 36

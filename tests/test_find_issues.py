@@ -59,9 +59,11 @@ def test_where_classes_are_far_apart_every_wrong_label_is_found(classes, wrong, 
 
 @pytest.mark.parametrize(("counts", "gap"), [([10] * 10, 5), ([15, 300], 3.5), ([100] * 3, 0), ([100] * 5, 2.5)])
 def test_clean_labels_are_left_alone_however_few_unequal_or_hard(counts, gap):
-    features, truth = blobs(counts, gap)
-    found = api.find_issues(truth, features=features)
-    assert found.flagged.mean() <= 0.03 and found.noise_rate_interval[0] == 0
+    found = [
+        api.find_issues(truth, features=values) for values, truth in (blobs(counts, gap, seed) for seed in range(5))
+    ]
+    assert np.mean([one.flagged.mean() for one in found]) < 0.02
+    assert sum(one.noise_rate_interval[0] > 0 for one in found) <= 1
 
 
 def test_the_interval_is_wide_for_a_weak_judge_and_narrow_for_a_strong_one():

@@ -51,7 +51,8 @@ def test_images_on_the_device_are_augmented_as_the_pipeline_does(tmp_path, paddi
 def test_many_steps_in_a_call_train_as_one_step_a_call_does(split_folder, pretend_gpu, monkeypatch):
     pretend_gpu()
     monkeypatch.setattr(step, "STEPS_PER_CALL", 4)
-    flags = TINY | {"source": split_folder, "recipe": "cifar", "learning_rate": 1e-3, "steps": 7, "robust": True}
+    flags = TINY | {"source": split_folder, "recipe": "cifar", "learning_rate": 1e-3, "steps": 7, "method": "elr"}
+    flags["trace"] = True
     with mock.patch.object(step.Stepper, "__call__", autospec=True, side_effect=step.Stepper.__call__) as calls:
         api.train(**flags, run_dir="many")
     counts = [call.args[4] for call in calls.call_args_list]
@@ -59,6 +60,7 @@ def test_many_steps_in_a_call_train_as_one_step_a_call_does(split_folder, preten
     monkeypatch.setattr(Devices, "resident", lambda *_: None)
     api.train(**flags, xla=False, run_dir="one")
     assert_same_weights("many", "one", 2e-3)
+    np.testing.assert_allclose(*(np.load(f"{run}/trace.npz")["loss"] for run in ("many", "one")), atol=0.1)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

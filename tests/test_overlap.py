@@ -69,10 +69,10 @@ def test_a_judge_is_known_by_its_pictures_and_not_by_its_classes(run, again):
         (again / name).rename(again / f"my {name}")
     strangers = write_classes(Path("strangers"), seed=8)
     found = [
-        judges._has_seen(Path(run), api.open_dataset(DataSettings(source=one)), AuditSettings())
+        judges._why_biased(api.load_model(run), api.open_dataset(DataSettings(source=one)), AuditSettings())
         for one in (again, strangers)
     ]
-    assert found == [True, False]
+    assert "memorised" in found[0] and found[1] is None
 
 
 def test_a_sources_own_split_is_scored_whole_unless_the_model_saw_it_elsewhere(run, split_folder, capsys):

@@ -30,13 +30,15 @@ _FOR_MANY_CLASSES = {"sce_alpha": 6.0, "sce_beta": 0.1, "elr_lambda": 7.0, "elr_
 
 def method_flags(settings: RunSettings, selection: Selection) -> dict[str, Any]:
     """Those that the method reads, with defaults for any that the user left open."""
+    given = {name: getattr(settings, name) for name in METHODS.flags(settings.chosen_method)}
+    if None not in given.values():
+        return given
     train, defaults = selection.train, dict(_DEFAULTS)
     if len(selection.dataset.classes) > _MANY_CLASSES:
         defaults |= _FOR_MANY_CLASSES
     is_known = selection.label_set and not selection.label_set.about.get("is_review")
     changed = round(float(np.mean(train.labels != train.clean)), 4)
     defaults["forget_rate"] = min(changed, _MOST_FORGOTTEN) if is_known else _USUAL_NOISE
-    given = {name: getattr(settings, name) for name in METHODS.flags(settings.chosen_method)}
     return {name: defaults[name] if value is None else value for name, value in given.items()}
 
 
