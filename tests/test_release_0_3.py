@@ -95,7 +95,10 @@ def test_a_label_set_is_kept_by_picture_and_outside_the_cache(expected, change):
 def test_default_folders_keep_their_names(expected):
     for settings, name in expected["names"]:
         given = TrainSettings(**settings)
-        assert RunFolder(Trainer.of(given, select(given), choose_devices())).path.name == name
+        trainer = Trainer.of(given, select(given), choose_devices())
+        assert (RunFolder(trainer).path.name == name) != given.robust  # a new robust run is another computation
+        trainer.plan_for(trainer.pass_bytes, revision=1)
+        assert RunFolder(trainer).path.name == name
     planner = Planner(Path("study"))
     grid = cells(*expected["study"]["flags"])
     found = [[job.folder.name for job in (planner.run(cell.settings), *planner.probes(cell))] for cell in grid]
@@ -121,7 +124,9 @@ def test_a_finished_run_scores_as_it_did_after_its_source_has_changed(expected, 
 def test_its_report_is_made_again_and_the_old_table_stays(expected):
     table = Path("report/results.csv").read_text()
     api.report(ReportSettings(paths=("whole",), out_dir="report"))
-    assert [path.read_text() for path in Path("report").glob("*.csv")] == [table] * 2
+    assert [path.read_text() for path in Path("report").glob("results-earlier-*.csv")] == [table]
+    old, new = (list(csv.DictReader(text.splitlines())) for text in (table, Path("report/results.csv").read_text()))
+    assert [{name: row[name] for name in old[0]} for row in new] == old
 
 
 def test_damage_is_found_without_checksums(expected):

@@ -275,11 +275,11 @@ def test_a_run_resumes_with_the_labels_that_it_began_with(folder):
     review = opened(folder)
     decide(review, first := review.dataset.train.ids[0], None)
     settings = TINY | {"labels": "reviewed", "run_dir": "run", "epochs": 1}
-    with stopped(RunFolder, "restore"):
+    with stopped(RunFolder, "last_checkpoint"):
         api.train(folder, **settings)
     decide(review, review.dataset.train.ids[1], None)
     with (
-        mock.patch.object(RunFolder, "restore", autospec=True, side_effect=KeyboardInterrupt) as restore,
+        mock.patch.object(RunFolder, "last_checkpoint", autospec=True, side_effect=KeyboardInterrupt) as restore,
         pytest.raises(KeyboardInterrupt),
     ):
         api.train(folder, **settings)
