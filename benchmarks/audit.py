@@ -34,14 +34,15 @@ def main() -> None:
     parser.add_argument("task", choices=("real", "cleanlab", "draws", "reviewer"))
     parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="leave out the others")
     options = parser.parse_args()
     print(hardware(), "\n")
     if options.task == "draws":
-        return draws(options.data, options.draws)
+        return draws(options.data, options.sets, options.draws)
     if options.task == "reviewer":
         return reviewer(options.data)
     print_table(["Labels", "AUROC", "F1", "Estimated noise", "95% interval", "True noise"], [])
-    for case in _real_cases(options.data):
+    for case in _real_cases(options.data, options.sets):
         _print_row(case, *(_ours if options.task == "real" else _cleanlab)(case))
 
 
@@ -62,13 +63,12 @@ def _peoples(data: Path, name: str, column: str) -> Case:
     return Case(f"{name}n {column}", *features_of(data, name), labels, slice(1, None, 2))
 
 
-def _real_cases(data: Path) -> Iterator[Case]:
-    for name, column in PEOPLE:
-        yield _peoples(data, name, column)
-    for name, seed in ((name, seed) for name in ("coffee", "cartons") for seed in range(3)):
+def _real_cases(data: Path, sets: list[str]) -> Iterator[Case]:
+    yield from (_peoples(data, name, column) for name, column in PEOPLE if name in sets)
+    for name, seed in ((name, seed) for name in ("coffee", "cartons") if name in sets for seed in range(3)):
         features, truth = features_of(data, name)
         yield Case(f"{name}, seed {seed}", features, truth, _misplaced(truth, 0.1, np.random.default_rng(seed)))
-    for name in SOURCES:
+    for name in sets:
         features, truth = features_of(data, name)
         yield Case(f"{name}, clean", features, truth, truth)
 
@@ -125,9 +125,9 @@ def _print_row(case: Case, scores: np.ndarray, flags: np.ndarray, rate: float, i
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def _draw(data: Path, seed: int) -> Case:
+def _draw(data: Path, name: str, seed: int) -> Case:
     """2 to 30 classes of 10 to 300 images, a quarter of them clean. Half have a judge that is weakened on purpose."""
-    random, name = np.random.default_rng([seed, 1]), list(SOURCES)[seed % len(SOURCES)]
+    random = np.random.default_rng([seed, 1])
     features, truth = features_of(data, name)
     is_open = np.arange(len(truth)) % 2 == 1 if name.startswith("cifar") else np.ones(len(truth), bool)
     classes = random.permutation(truth.max() + 1)[: round(np.exp(random.uniform(np.log(2), np.log(30))))]
@@ -143,9 +143,9 @@ def _draw(data: Path, seed: int) -> Case:
     return Case(name, features, truth, _misplaced(truth, rate, random, to_next=random.random() < 0.25))
 
 
-def draws(data: Path, count: int) -> None:
+def draws(data: Path, sets: list[str], count: int) -> None:
     rows = []
-    for case in (_draw(data, seed) for seed in range(count)):
+    for case in (_draw(data, sets[seed % len(sets)], seed) for seed in range(count)):
         found = api.find_issues(case.labels, features=case.features)
         accuracy = np.mean(found.probabilities.argmax(axis=1) == case.truth)
         rate = np.mean(case.labels != case.truth)

@@ -37,7 +37,7 @@ def test_help_lists_own_flags_without_loading_tensorflow(name):
         ("train", ["--epochs=many"], "epochs=many"),
         ("train", ["--epochs=nan"], "above 0"),
         ("train", ["--target=Crypt_G2"], "Did you mean Crypt_Gs2"),
-        ("train", ["--model=resnet101"], "Did you mean resnet110"),
+        ("train", ["--model=densenet112"], "Did you mean densenet121"),
         ("train", ["--noise=uniform", "--noise_rate=20"], "0.2 for 20%"),
         ("train", ["--noise_rate=0.2"], "goes with --noise"),
         ("train", ["--noise=uniform"], "needs --noise_rate"),

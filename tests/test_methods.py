@@ -205,6 +205,14 @@ def test_a_stopped_run_resumes_bit_for_bit_in_any_round(noisy, method):
     assert not any("peer" in name for name in weights_of("whole"))
 
 
+@pytest.mark.parametrize("method", ["robust", "forward", "coteaching", "mixup"])
+def test_a_method_trains_inside_a_gpus_compiled_step(noisy, pretend_gpu, method):
+    pretend_gpu()
+    result = api.train(**noisy, method=method, run_dir="run")
+    assert result["xla"] and result["rounds"] == (2 if method in ("forward", "robust") else 1)
+    assert np.isfinite(np.load("run/trace.npz")["loss"][0]).sum() >= 64
+
+
 def test_two_replicas_agree_with_one_device_that_accumulates(noisy):
     code = f"""{TWO_DEVICES}
 import json, sys

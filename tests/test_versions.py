@@ -112,14 +112,14 @@ def test_pruning_frees_only_the_versions_that_no_run_uses(folder, tmp_path, monk
         claim(version, tmp_path / name)
     Path("moved").rename("elsewhere")
     shutil.rmtree("deleted")
-    add_features(cache := cache_for(versions[0].folder.parent) / "model", np.arange(2), np.eye(2))
+    add_features(cache := cache_for(versions[0].folder.parent) / "model", np.arange(2), {"last": np.eye(2)})
     monkeypatch.chdir(folder)
     size = sum(path.stat().st_size for version in versions[2:4] for path in version.examples.shards)
     for dry_run in (True, False):
         result = api.prune(PruneSettings(dry_run=dry_run))
         assert set(result["freed"]) == {f"shapes@{one.version}" for one in versions[2:4]} and result["bytes"] == size
     assert [one.is_freed for one in versions] == [False, False, True, True, False]
-    assert len(read_features(cache, np.arange(2))) == 2
+    assert len(read_features(cache, np.arange(2), ["last"])) == 2
     assert opened(dataset=f"shapes@{versions[1].version}").fingerprint == versions[1].fingerprint
     with pytest.raises(UserError, match=f"no version {versions[2].version}"):
         opened(dataset=f"shapes@{versions[2].version}")
