@@ -1,6 +1,7 @@
-"""`tfnoise transfer` beside an earlier release, scikit-learn's logistic regression, and Keras's `fit`."""
+"""`tfnoise transfer` beside an earlier release, scikit-learn's logistic regression, and Keras's `fit`; and by method."""
 
 import argparse
+import itertools
 import os
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from timing import alone, hardware, print_table
 from tfnoise.storage.files import read_json
 
 _SHARE, _FOLDS = 0.02, 5
+_NOISES: dict[str, dict[str, Any]] = {"Clean": {}, "40% symmetric": {"noise": "symmetric", "noise_rate": 0.4}}
 _ROOT = Path(__file__).resolve().parent.parent
 Row = tuple[str, float, float, float]
 
@@ -33,8 +35,14 @@ def main() -> None:
     modes.add_argument("model_dir", help="a CIFAR-100 run")
     modes.add_argument("source", help="CIFAR-10")
     modes.add_argument("--seeds", nargs="+", type=int, default=[0])
+    methods = tasks.add_parser("methods", help="methods for wrong labels, on clean and on noisy ones")
+    methods.add_argument("sources", nargs="+", type=Path)
+    methods.add_argument("--methods", nargs="+", default=["plain", "robust"])
+    methods.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
     print(hardware(), "\n")
+    if options.task == "methods":
+        return _methods(options.sources, options.methods, options.seeds)
     if options.task == "folds":
         print_table(["Folder", "Method", "Accuracy", "Wrong", "By fold", "The default's lead"], [])
         for source in options.sources:
@@ -45,6 +53,20 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, accuracy, epochs, seconds in _modes(options.model_dir, options.source, seed, Path(folder)):
                 print(f"| {seed} | {name} | {accuracy:.2%} | {epochs:g} | {seconds:.1f} |", flush=True)
+
+
+def _methods(sources: list[Path], methods: list[str], seeds: list[int]) -> None:
+    from tfnoise import api
+
+    def accuracy(source: Path, **given: Any) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return api.transfer(source=source, run_dir=folder, **given)["test_accuracy"]
+
+    print_table(["Data", "Method", *_NOISES], [])
+    for source, method in itertools.product(sources, methods):
+        found = [[accuracy(source, method=method, seed=seed, **noise) for seed in seeds] for noise in _NOISES.values()]
+        cells = (f"{np.mean(one):.1%} ({min(one):.1%} to {max(one):.1%})" for one in found)
+        print(f"| {source.name} | {method} | {' | '.join(cells)} |", flush=True)
 
 
 def _compare(source: Path, release: Path, work: Path, count: int) -> None:
