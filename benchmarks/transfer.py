@@ -1,4 +1,4 @@
-"""`tfnoise transfer` beside an earlier release, scikit-learn's logistic regression, and Keras's `fit`; and by method."""
+"""`tfnoise transfer` by method, and beside an earlier release, logistic regression and Keras's `fit`."""
 
 import argparse
 import itertools
