@@ -201,7 +201,8 @@ def _features(dataset: Dataset) -> np.ndarray:
     from tfnoise.models.features import dataset_features
 
     backbone = api.load_model(DINOV2_WEIGHTS).require_classifier("This benchmark")
-    return dataset_features(backbone, dataset)(dataset.examples)
+    compute = dataset_features(backbone, dataset)
+    return compute(dataset.examples)[:, compute.last_columns]
 
 
 def _check(dataset: Dataset, features: np.ndarray | None) -> PictureFindings:

@@ -25,6 +25,7 @@ _REVISION = 1  # raise it when the same weights give other features
 _BATCHES_PER_PART = 64  # that are saved together
 _HASHED_AT_ONCE = 1024
 _TOKENS_PER_BATCH = 1100  # about what keeps a block's values in the CPU's cache
+_MOST_WITH_EARLIER = 10_000  # photos for which the audit takes earlier blocks too; more would slow its judge
 _STREAMS = 2  # while one batch is in a step that uses one core, the other takes the rest
 
 
@@ -47,6 +48,7 @@ class Features:
             self._scorer.batch_size = size if on_cpu() else self._scorer.batch_size
             if (last := blueprint.transformer.last_width) < classifier.backbone.width:
                 self._columns = {"features": slice(0, last), "earlier": slice(last, classifier.backbone.width)}
+        self.last_columns = self._columns["features"]
         self._wanted = ["features"] if only_last else list(self._columns)
         self._width = self._columns[self._wanted[-1]].stop
         self._known: dict[str, np.ndarray] = {}
@@ -105,9 +107,11 @@ class Features:
 
 
 def dataset_features(source: Classifier, dataset: Dataset, network_size: int | None = None) -> Features:
-    """The audit's: those that `transfer` would train on, less any from earlier blocks."""
+    """The audit's: those that `transfer` would train on. Only a small set of photos keeps any from earlier blocks."""
     classifier = Classifier(transferred(source.blueprint, dataset, network_size)).take_backbone(source)
-    return Features(classifier, dataset, only_last=True)
+    return Features(
+        classifier, dataset, only_last=not dataset.rule.is_photo or len(dataset.examples) > _MOST_WITH_EARLIER
+    )
 
 
 def _parts(examples: Examples, size: int) -> Iterator[Examples]:
