@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import picture, save, stopped
+from helpers import picture, save, stopped, write_classes
 from opinions import write_dinov2
 from PIL import Image
 from scipy.special import erf, softmax
@@ -154,6 +154,16 @@ def test_a_transfer_adds_earlier_blocks_to_the_audits_features_and_computes_none
     np.testing.assert_allclose(
         run.features(tf.cast(dataset.examples[:1].pixels(), "float32") / 255)[0], expected, atol=1e-3
     )
+
+
+def test_the_audit_takes_earlier_blocks_for_a_small_set_of_photos(dinov2, monkeypatch):
+    dataset = api.open_dataset(write_classes(Path("photos"), each=2, size=(256, 256), extension="jpg"))
+    compute = dataset_features(source := api.load_model(dinov2).keras, dataset, 28)
+    few = compute(dataset.examples)
+    monkeypatch.setattr("tfnoise.models.features._MOST_WITH_EARLIER", 5)
+    many = dataset_features(source, dataset, 28)(dataset.examples)
+    assert few.shape[1] > many.shape[1]
+    np.testing.assert_array_equal(few[:, compute.last_columns], many)
 
 
 def test_a_stopped_transfer_of_release_0_3_keeps_its_default_model_and_plain_classes(dinov2, folder, monkeypatch):
