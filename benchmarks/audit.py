@@ -65,7 +65,7 @@ def _peoples(data: Path, name: str, column: str) -> Case:
 
 def _real_cases(data: Path, sets: list[str]) -> Iterator[Case]:
     yield from (_peoples(data, name, column) for name, column in PEOPLE if name in sets)
-    for name, seed in ((name, seed) for name in ("coffee", "cartons") if name in sets for seed in range(3)):
+    for name, seed in ((name, seed) for name in sets if not name.startswith("cifar") for seed in range(3)):
         features, truth = features_of(data, name)
         yield Case(f"{name}, seed {seed}", features, truth, _misplaced(truth, 0.1, np.random.default_rng(seed)))
     for name in sets:
