@@ -93,7 +93,7 @@ def saved_step(trainer: Trainer, is_whole: bool = False) -> SavedStep:
         "rules": {name: [type(rule).__name__, vars(rule)] for name, rule in rules.items()},
         **{name: getattr(plan, name) for name in ("batch_size", "steps", "peak_rate")},
         **{name: getattr(plan.recipe, name) for name in ("label_smoothing", "shrunk_share")},
-        "alternate_flips": plan.recipe.augmentation.alternate_flips,
+        **{name: getattr(plan.recipe.augmentation, name) for name in ("alternate_flips", "padding")},
     }
     values = {name: np.asarray(one.numpy()) for name, one in variables.items()}
     return SavedStep(about, programs, values | {name: 0 * one for name, one in values.items() if name == "pixels"})

@@ -4,12 +4,16 @@ The step, the schedule and the first weights are tfnoise's own, except that a la
 The order of the images and their crops are drawn here, and batch norm keeps its running statistics at the end.
 """
 
+from __future__ import annotations  # a GPU's machine may have an older Python
+
 import argparse
+import dataclasses
 import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from saved_step import Runner, SavedStep, clock, random_draws
@@ -19,39 +23,86 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--points", type=int, default=20, help="of the curve")
+    parser.add_argument("--stop_at", type=float, default=math.inf, help="an epoch")
+    parser.add_argument("--seed", type=int, default=0, help="of the order and the crops")
+    parser.add_argument("--twin", action="store_true", help="train in PyTorch, until before the rate first falls")
     options = parser.parse_args()
     saved, images = SavedStep.load(options.folder / "run.npz"), dict(np.load(options.folder / "images.npz"))
     print("| Epoch | Training loss | Training accuracy | Test accuracy | Seconds |\n" + "|---" * 5 + "|")
-    for row in curve(saved, images, options.points):
+    last = math.ceil(min(saved.about["steps"], options.stop_at * len(images["rows"]) / saved.about["batch_size"]))
+    learner = (Twin if options.twin else Ours)(
+        saved, images["pixels"], draws_of(saved.about, images, last, options.seed)
+    )
+    for row in curve(learner, images, last, options.points):
         print(row, flush=True)
 
 
-def curve(saved: SavedStep, images: Mapping[str, np.ndarray], points: int) -> Iterator[str]:
-    about, rows, random = saved.about, images["rows"], np.random.default_rng(0)
-    run, start = Runner(saved.programs, saved.variables | {"pixels": images["pixels"]}), time.perf_counter()
-    steps, size, length = about["steps"], about["batch_size"], about["steps_per_call"]
-    epochs, shrunk = math.ceil(steps * size / len(rows)), math.ceil(about["shrunk_share"] * steps)
-    order = np.concatenate([random.permutation(rows) for _ in range(epochs)])[: steps * size].reshape(steps, size)
+def curve(learner: Ours | Twin, images: Mapping[str, np.ndarray], last: int, points: int) -> Iterator[str]:
+    """Rows of the table, at equal spaces up to step `last`."""
+    about, start = learner.about, time.perf_counter()
+    for begin, end in itertools.pairwise(np.linspace(0, last, points + 1).round().astype(int).tolist()):
+        loss, accuracy = learner.train(range(begin, end))
+        right = _predictions(learner, images["test_pixels"], about["scored"]) == images["test_labels"]
+        cells = f"{end * about['batch_size'] / len(images['rows']):.0f} | {loss:.4g} | {accuracy:.2%}"
+        yield f"| {cells} | {right.mean():.2%} | {time.perf_counter() - start:.0f} |"
+
+
+def draws_of(about: Mapping[str, Any], images: Mapping[str, np.ndarray], steps: int, seed: int) -> list[np.ndarray]:
+    rows, size, random = images["rows"], about["batch_size"], np.random.default_rng(seed)
+    epochs = [random.permutation(rows) for _ in range(math.ceil(steps * size / len(rows)))]
+    order = np.concatenate(epochs)[: steps * size].reshape(steps, size)
     draws = random_draws(about, order, images["labels"], random)
     if about["alternate_flips"]:
         draws[0][..., 2] = (order + np.arange(order.size).reshape(order.shape) // len(rows)) % 2
-    for begin, end in itertools.pairwise(np.linspace(0, steps, points + 1).round().astype(int).tolist()):
-        totals, step = [], begin
-        while step < end:
-            count = min(length, (min(end, shrunk) if step < shrunk else end) - step)
-            batch = [part.take(range(step, step + length), axis=0, mode="clip") for part in draws]
-            now = clock(step, count, steps, about["peak_rate"])
-            totals.append(run("shrunk" if step < shrunk else "step", [*batch, *now]))
+    return draws
+
+
+class Ours:
+    def __init__(self, saved: SavedStep, pixels: np.ndarray, draws: list[np.ndarray]) -> None:
+        self.about, self._draws = saved.about, draws
+        self._run = Runner(saved.programs, saved.variables | {"pixels": pixels})
+
+    def train(self, steps: range) -> np.ndarray:
+        """Returns the mean loss and accuracy."""
+        about, totals, step = self.about, [], steps.start
+        length, shrunk = about["steps_per_call"], math.ceil(about["shrunk_share"] * about["steps"])
+        while step < steps.stop:
+            count = min(length, (min(steps.stop, shrunk) if step < shrunk else steps.stop) - step)
+            batch = [part.take(range(step, step + length), axis=0, mode="clip") for part in self._draws]
+            now = clock(step, count, about["steps"], about["peak_rate"])
+            totals.append(self._run("shrunk" if step < shrunk else "step", [*batch, *now]))
             step += count
-        loss, accuracy, _ = np.sum(totals, axis=0) / (end - begin)
-        right = _predictions(run, images["test_pixels"], about["scored"]) == images["test_labels"]
-        cells = f"{end * size / len(rows):.0f} | {loss:.4g} | {accuracy:.2%} | {right.mean():.2%}"
-        yield f"| {cells} | {time.perf_counter() - start:.0f} |"
+        return np.sum(totals, axis=0)[:2] / len(steps)
+
+    def scores(self, pixels: np.ndarray) -> np.ndarray:
+        return np.asarray(self._run("score", [pixels])[0])
 
 
-def _predictions(run: Runner, pixels: np.ndarray, size: int) -> np.ndarray:
+class Twin:
+    """Plain PyTorch in float32, from the same weights and on the same batches, at the peak rate."""
+
+    def __init__(self, saved: SavedStep, pixels: np.ndarray, draws: list[np.ndarray]) -> None:
+        from torch_step import TorchStep
+
+        self.about, self._pixels, self._draws = saved.about | {"precision": "float32"}, pixels, draws
+        self._step = TorchStep(dataclasses.replace(saved, about=self.about), *self._batch(0), self.about["peak_rate"])
+        self.scores = self._step.scores
+
+    def train(self, steps: range) -> np.ndarray:
+        return np.mean([self._step.on_batch(*self._batch(step)) for step in steps], axis=0)
+
+    def _batch(self, step: int) -> tuple[np.ndarray, np.ndarray]:
+        (crops, labels, index), reach = (part[step] for part in self._draws), self.about["reach"]
+        images, (height, width, _) = self._pixels[index], self.about["image"]
+        images = np.where(crops[:, 2, None, None, None], images[:, :, ::-1], images)
+        padded = np.pad(images, [(0, 0), (reach, reach), (reach, reach), (0, 0)], self.about["padding"])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width), axis=(1, 2))
+        return windows[range(len(index)), *(crops[:, :2] + reach).T].transpose(0, 2, 3, 1), labels
+
+
+def _predictions(learner: Ours | Twin, pixels: np.ndarray, size: int) -> np.ndarray:
     batches = (pixels.take(range(first, first + size), axis=0, mode="clip") for first in range(0, len(pixels), size))
-    return np.concatenate([np.asarray(run("score", [batch])[0]).argmax(axis=1) for batch in batches])[: len(pixels)]
+    return np.concatenate([learner.scores(batch).argmax(axis=1) for batch in batches])[: len(pixels)]
 
 
 if __name__ == "__main__":

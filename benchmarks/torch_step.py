@@ -23,8 +23,8 @@ class TorchStep:
             if "num_batches" not in name:
                 weight.copy_(_in_torch_layout(name, values[_our_name(name)]))
         self._network.to(_DEVICE, memory_format=torch.channels_last)
-        standard = ((images / 255 - values["pixel_mean"]) / values["pixel_std"]).astype(np.float32)
-        self._images, self._labels = _channels_first(standard), torch.tensor(labels, device=_DEVICE)
+        self._mean, self._std = values["pixel_mean"], values["pixel_std"]
+        self._images, self._labels = self._standardised(images), torch.tensor(labels, device=_DEVICE)
         self._codebook = None if codebook is None else _channels_first(codebook)
         self._smoothing, self._dtype, self._rate = about["label_smoothing"], getattr(torch, about["precision"]), rate
         self._optimizers, self._muon = self._optimizers_for(about["rules"])
@@ -42,6 +42,25 @@ class TorchStep:
         with torch.cuda.graph(graph, stream=stream):
             loss = self.compiled()
         return lambda: graph.replay() or loss
+
+    def on_batch(self, images: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+        """A step on another batch. Returns its loss and accuracy."""
+        self._images, self._labels, outputs = self._standardised(images), torch.tensor(labels, device=_DEVICE), []
+        with self._network.train().register_forward_hook(lambda *arguments: outputs.append(arguments[-1].detach())):
+            loss = self.eager()
+        return float(loss), float(np.mean(self._scores_of(outputs[0]).argmax(axis=1) == labels))
+
+    @torch.no_grad()
+    def scores(self, images: np.ndarray) -> np.ndarray:
+        return self._scores_of(self._network.eval()(self._standardised(images)))
+
+    def _scores_of(self, outputs: torch.Tensor) -> np.ndarray:
+        if self._codebook is not None:
+            outputs = -torch.cdist(outputs.flatten(1), self._codebook.flatten(1))
+        return outputs.cpu().numpy()
+
+    def _standardised(self, images: np.ndarray) -> torch.Tensor:
+        return _channels_first((images.astype(np.float32) / 255 - self._mean) / self._std)
 
     def _optimizers_for(self, rules: dict[str, Any]) -> tuple[list[torch.optim.Optimizer], list[tuple[Any, ...]]]:
         groups: dict[str, list[torch.Tensor]] = {}
