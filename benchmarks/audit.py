@@ -16,7 +16,8 @@ from timing import hardware, print_table
 
 from tfnoise import api
 
-SOURCES = {"cifar10": "cifar-10-batches-bin", "cifar100": "cifar-100-binary", "coffee": "coffee", "cartons": "cartons"}
+CIFARS = {"cifar10": "cifar-10-batches-bin", "cifar100": "cifar-100-binary"}
+SOURCES = CIFARS | {"coffee": "coffee", "cartons": "cartons"}
 PEOPLE = (("cifar10", "aggregate"), ("cifar10", "worst"), ("cifar100", "label"))
 _STRONG, _MANY = 0.95, 1000
 
@@ -53,7 +54,7 @@ def features_of(data: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
     from tfnoise.settings.base import DINOV2_WEIGHTS
 
     dataset, model = api.open_dataset(data / SOURCES[name]), api.load_model(DINOV2_WEIGHTS)
-    examples = dataset.train if name.startswith("cifar") else dataset.examples
+    examples = dataset.train if name in CIFARS else dataset.examples
     return dataset_features(model.keras, dataset)(examples), examples.labels.astype(int)
 
 
@@ -65,7 +66,7 @@ def _peoples(data: Path, name: str, column: str) -> Case:
 
 def _real_cases(data: Path, sets: list[str]) -> Iterator[Case]:
     yield from (_peoples(data, name, column) for name, column in PEOPLE if name in sets)
-    for name, seed in ((name, seed) for name in sets if not name.startswith("cifar") for seed in range(3)):
+    for name, seed in ((name, seed) for name in sets if name not in CIFARS for seed in range(3)):
         features, truth = features_of(data, name)
         yield Case(f"{name}, seed {seed}", features, truth, _misplaced(truth, 0.1, np.random.default_rng(seed)))
     for name in sets:
@@ -129,7 +130,7 @@ def _draw(data: Path, name: str, seed: int) -> Case:
     """2 to 30 classes of 10 to 300 images, a quarter of them clean. Half have a judge that is weakened on purpose."""
     random = np.random.default_rng([seed, 1])
     features, truth = features_of(data, name)
-    is_open = np.arange(len(truth)) % 2 == 1 if name.startswith("cifar") else np.ones(len(truth), bool)
+    is_open = np.arange(len(truth)) % 2 == 1 if name in CIFARS else np.ones(len(truth), bool)
     classes = random.permutation(truth.max() + 1)[: round(np.exp(random.uniform(np.log(2), np.log(30))))]
     counts = np.exp(random.uniform(np.log(10), np.log(300), len(classes))).round().astype(int)
     rows = [

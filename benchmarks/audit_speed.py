@@ -84,7 +84,7 @@ def _ours(folder: Path, scratch: Path) -> tuple[Any, Any, Any]:
 
 def _our_features(folder: Path, scratch: Path) -> tuple[np.ndarray, np.ndarray]:
     compute, photos, rule = _ours(folder, scratch)
-    return photos.pixels(rule), compute(photos[:_COMPARED])[:, compute.last_columns]
+    return photos.pixels(rule), compute.of_last_block(photos[:_COMPARED])
 
 
 def _our_step(folder: Path, scratch: Path) -> Callable[[], object]:

@@ -97,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("task", choices=("planted", "cifair", "clean"))
     parser.add_argument("data", type=Path, help="holds the sets, imagenet-photos and cifair10.csv")
-    parser.add_argument("--sets", default=",".join(SETS), help="for clean, also any folder of images")
+    parser.add_argument("--sets", nargs="+", default=list(SETS), help="for clean, also any folder of images")
     parser.add_argument("--half", type=int, choices=(0, 1), default=1)
     parser.add_argument("--seed", type=int, default=1, help="of which pictures are changed, and how")
     parser.add_argument("--data_dir", type=Path, help="where the sets are baked and their features kept")
@@ -110,10 +110,10 @@ def main() -> None:
     if options.task == "cifair":
         return cifair(opened(SETS["cifar10"][0]), options.data / "cifair10.csv")
     if options.task == "clean":
-        return clean({name: opened(SETS.get(name, [name])[0]) for name in options.sets.split(",")})
+        return clean({name: opened(SETS.get(name, [name])[0]) for name in options.sets})
     columns = [f"{check}: {figure}" for check in CHECKS for figure in ("found", "false alarms")]
     print_table(["Set", "Method", *columns, "Missed"], [])
-    for name in options.sets.split(","):
+    for name in options.sets:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch) / f"planted-{name}-{options.half}-{options.seed}"
             dataset, alike = map(opened, SETS[name])
@@ -201,8 +201,7 @@ def _features(dataset: Dataset) -> np.ndarray:
     from tfnoise.models.features import dataset_features
 
     backbone = api.load_model(DINOV2_WEIGHTS).require_classifier("This benchmark")
-    compute = dataset_features(backbone, dataset)
-    return compute(dataset.examples)[:, compute.last_columns]
+    return dataset_features(backbone, dataset).of_last_block(dataset.examples)
 
 
 def _check(dataset: Dataset, features: np.ndarray | None) -> PictureFindings:

@@ -163,7 +163,7 @@ def test_the_audit_takes_earlier_blocks_for_a_small_set_of_photos(dinov2, monkey
     monkeypatch.setattr("tfnoise.models.features._MOST_WITH_EARLIER", 5)
     many = dataset_features(source, dataset, 28)(dataset.examples)
     assert few.shape[1] > many.shape[1]
-    np.testing.assert_array_equal(few[:, compute.last_columns], many)
+    np.testing.assert_array_equal(compute.of_last_block(dataset.examples), many)
 
 
 def test_a_stopped_transfer_of_release_0_3_keeps_its_default_model_and_plain_classes(dinov2, folder, monkeypatch):

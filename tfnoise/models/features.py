@@ -48,13 +48,19 @@ class Features:
             self._scorer.batch_size = size if on_cpu() else self._scorer.batch_size
             if (last := blueprint.transformer.last_width) < classifier.backbone.width:
                 self._columns = {"features": slice(0, last), "earlier": slice(last, classifier.backbone.width)}
-        self.last_columns = self._columns["features"]
         self._wanted = ["features"] if only_last else list(self._columns)
-        self._width = self._columns[self._wanted[-1]].stop
+        self.width, self.has_earlier = self._columns[self._wanted[-1]].stop, len(self._wanted) > 1
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, examples: Examples) -> np.ndarray:
         """[N, width] float32."""
+        return self._stacked(examples, self.width)
+
+    def of_last_block(self, examples: Examples) -> np.ndarray:
+        return self._stacked(examples, self._columns["features"].stop)
+
+    def prepare(self, examples: Examples) -> None:
+        """Reads or computes those that are not yet in memory."""
         new = examples[np.array([image not in self._known for image in examples.ids], bool)]
         if len(new):
             parts = _parts(new, _HASHED_AT_ONCE)
@@ -64,8 +70,10 @@ class Features:
             missing = firsts[[one not in found for one in pictures[firsts].tolist()]]
             found |= self._computed(new[missing], pictures[missing]) if len(missing) else {}
             self._known |= zip(new.ids, map(found.__getitem__, pictures.tolist()), strict=True)
-        rows = [self._known[image] for image in examples.ids]
-        return np.array(rows, np.float32).reshape(-1, self._width)
+
+    def _stacked(self, examples: Examples, width: int) -> np.ndarray:
+        self.prepare(examples)
+        return np.array([self._known[image][:width] for image in examples.ids], np.float32).reshape(-1, width)
 
     @functools.cached_property
     def _folder(self) -> Path:
@@ -101,7 +109,7 @@ class Features:
                 features = np.concatenate([*first, *pool.map(batch, batches)]).astype(stored)
                 arrays = {name: features[:, columns] for name, columns in self._columns.items()}
                 add_features(self._folder, pictures[part], arrays)
-                found.update(zip(pictures[part].tolist(), features[:, : self._width].copy(), strict=True))
+                found.update(zip(pictures[part].tolist(), features[:, : self.width].copy(), strict=True))
         make_room(self._folder)
         return found
 

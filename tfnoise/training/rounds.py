@@ -27,7 +27,7 @@ class Rounds:
         trainer.build()
         if trainer.start.is_frozen:  # the features take the time, so none are left for after it has been foretold
             for examples in (trainer.selection.train, trainer.selection.validation, trainer.selection.test):
-                trainer.features(examples)
+                trainer.features.prepare(examples)
         searches = trainer.plan.recipe.searches_rate and not trainer.settings.learning_rate
         self._trial = best_trial(trainer, folder.path) if searches else None
         if self._trial:

@@ -189,10 +189,7 @@ class Trainer:
     def batches(self, examples: Examples) -> Batches:
         plan = self.plan
         batches = Batches(examples, plan.batch_size, plan.recipe.augmentation, bool(self.settings.flip), self._seed)
-        if not self.start.is_frozen:
-            return batches
-        self.features(examples)  # in large batches, and not in the pipeline's thread
-        return FeatureBatches(**vars(batches), features=self.features)
+        return FeatureBatches(**vars(batches), features=self.features) if self.start.is_frozen else batches
 
     def scores(self, examples: Examples) -> np.ndarray:
         if not self.start.is_frozen:

@@ -46,10 +46,10 @@ def judge(selection: Selection, settings: AuditSettings, journal: Journal) -> Ve
         most = MOST_VALUES // source.backbone.width
         raise UserError(f"This model's features are limited to {most:,} images. For more, give --model_dir=none.")
     compute = dataset_features(source, dataset, settings.network_size)
-    features = compute(examples)
-    neighbours = nearest(unit_length(last := features[:, compute.last_columns]))
-    pictures = check_pictures(dataset, examples, training, last, neighbours)
-    neighbours = neighbours if last.shape == features.shape else nearest(unit_length(features))
+    neighbours = nearest(unit_length(features := compute.of_last_block(examples)))
+    pictures = check_pictures(dataset, examples, training, features, neighbours)
+    if compute.has_earlier:
+        neighbours = nearest(unit_length(features := compute(examples)))
     is_teacher = judged_classes(labels[:training], classes)[labels] & (np.arange(len(examples)) < training)
     learner = FeatureJudge(features, labels, is_teacher, neighbours, pictures.copy_group)
     estimate, words = estimate_noise(learner.logits, labels, training, classes), f"the features of {name}"
