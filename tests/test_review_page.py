@@ -396,3 +396,11 @@ def test_a_phone_has_the_suspect_and_the_buttons_on_its_first_screen(tmp_path, v
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     hand_in(page)
     assert changes(source) == {order[0]: "a_rather_long_name_for_class_177"}
+
+
+def test_a_phone_shows_a_studys_verdicts_without_scrolling_sideways(tmp_path, browser):
+    study = shutil.copytree(Path(__file__).parent / "format1" / "study", tmp_path / "study")
+    with browser.new_page(viewport={"width": 390, "height": 760}) as page:
+        page.goto(Path(api.report([study])["report"]).as_uri())
+        box = page.get_by_text("unresolved").first.bounding_box()
+        assert box["x"] + box["width"] <= 390 == page.evaluate("document.documentElement.scrollWidth")
