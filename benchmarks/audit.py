@@ -7,6 +7,7 @@ audit's settings were chosen on CIFAR's even ids, so only the odd ids are scored
 import argparse
 import csv
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -35,11 +36,12 @@ def main() -> None:
     parser.add_argument("task", choices=("real", "cleanlab", "draws", "reviewer"))
     parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--least_images", type=int, default=0, help="skip smaller draws")
     parser.add_argument("--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="leave out the others")
     options = parser.parse_args()
     print(hardware(), "\n")
     if options.task == "draws":
-        return draws(options.data, options.sets, options.draws)
+        return draws(options.data, options.sets, options.draws, options.least_images)
     if options.task == "reviewer":
         return reviewer(options.data)
     print_table(["Labels", "AUROC", "F1", "Estimated noise", "95% interval", "True noise"], [])
@@ -144,9 +146,9 @@ def _draw(data: Path, name: str, seed: int) -> Case:
     return Case(name, features, truth, _misplaced(truth, rate, random, to_next=random.random() < 0.25))
 
 
-def draws(data: Path, sets: list[str], count: int) -> None:
-    rows = []
-    for case in (_draw(data, sets[seed % len(sets)], seed) for seed in range(count)):
+def draws(data: Path, sets: list[str], count: int, least_images: int) -> None:
+    rows, cases = [], (_draw(data, sets[seed % len(sets)], seed) for seed in itertools.count())
+    for case in itertools.islice((case for case in cases if len(case.truth) >= least_images), count):
         found = api.find_issues(case.labels, features=case.features)
         accuracy = np.mean(found.probabilities.argmax(axis=1) == case.truth)
         rate = np.mean(case.labels != case.truth)

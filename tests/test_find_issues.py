@@ -73,6 +73,13 @@ def test_the_interval_is_wide_for_a_weak_judge_and_narrow_for_a_strong_one():
         assert low <= 0.2 <= high and (high - low < 0.06 if is_narrow else high - low > 0.15)
 
 
+def test_the_interval_stays_narrow_when_every_mistake_goes_to_the_next_class():
+    features, truth = blobs([100] * 10, 6)
+    labels = np.where(np.arange(1000) % 10 < 3, (truth + 1) % 10, truth)
+    low, high = api.find_issues(labels, features=features).noise_rate_interval
+    assert low <= 0.3 <= high < low + 0.06
+
+
 def test_the_matrix_has_true_classes_as_rows():
     scores, truth = judged(6000, 1, classes=5)
     labels = np.where((truth == 1) & (np.arange(6000) % 5 < 2), 3, truth)

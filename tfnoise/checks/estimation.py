@@ -13,7 +13,7 @@ Judge = Callable[[np.ndarray], np.ndarray]  # from [N, K] chances of each class 
 LEAST_IMAGES = 3  # of a class, to judge it
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
 FLAGGED_ABOVE = 0.5
-_ROUNDS, _POINTS, _DRAWS = 8, 9, 20_000
+_ROUNDS, _EXPLORING_ROUNDS, _POINTS, _DRAWS = 8, 2, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
@@ -72,11 +72,11 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
     mixture, targets = Mixture(labels, training, classes), _one_hot(labels, classes)
     posteriors: list[Posterior] = []
     kept = _FEW_FOR_A_CLASS / (_FEW_FOR_A_CLASS + training / classes)  # a judge of few images soon convinces itself
-    for _ in range(_ROUNDS):
+    for number in range(_ROUNDS):
         mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))
         if not posteriors and mixture.skill() < _LEAST_SKILL:
             return _without_a_judge(labels, training, classes)
-        posteriors.append(mixture.posterior(train))
+        posteriors.append(mixture.posterior(train, explores=number < _EXPLORING_ROUNDS))
         np.multiply(mixture.update(posteriors[-1].typical(1)[0]), 1 - kept, out=targets[:training])
         targets[train, labels[train]] += kept
     del targets
@@ -84,9 +84,11 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
     probabilities, beliefs = mixture.chances(posterior.typical(_POINTS), train)
     rate, accuracy = float(doubts(beliefs, labels[train]).mean()), float(probabilities.max(axis=1).mean())
     disagreement = float(np.mean(probabilities.argmax(axis=1) != labels[train]))
-    # So with few images, the interval also reaches to that of the first judge, which had learnt no beliefs.
-    first, last = (np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[0], posterior))
-    ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (first - last)).tolist()]
+    # So with few images, the interval also reaches to that of an early judge, which had learnt little from beliefs.
+    early, last = (
+        np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[_EXPLORING_ROUNDS], posterior)
+    )
+    ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (early - last)).tolist()]
     interval = max(0.0, min(rate, *ends) - 1 / training), min(1.0, max(rate, *ends) + 1 / training)
     if len(test):
         points = mixture.posterior(test, like=posterior.typical(1)[0]).typical(_POINTS)

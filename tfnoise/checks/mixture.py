@@ -14,7 +14,8 @@ import numpy as np
 from tfnoise.checks.confidence import softmax
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
-_BOX = (-2.0, 2.0), (-8.0, 1.5), (0.0, 0.6)
+_BOX = (-2.0, 2.0), (-8.0, 1.5)  # of the scale's and the odds' logs
+_MOST_LURE, _LURE_TO_EXPLORE = 0.35, 0.6  # people's is about 0.2; a higher one would pass a judge's errors off as noise
 _SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 5, 0.15
 _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
 _MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
@@ -85,10 +86,13 @@ class Mixture:
         chance = np.bincount(labels)[verdicts].mean() / len(labels)
         return float((np.mean(verdicts == labels) - chance) / np.sqrt(chance * (1 - chance) / len(labels)))
 
-    def posterior(self, rows: np.ndarray, like: Point | None = None) -> Posterior:
-        """Of these rows' labels. With `like`, only the odds are left open."""
-        count, rows = len(rows), self._sample(rows)
-        box = [(like[axis],) * 2 if like and axis != 1 else ends for axis, ends in enumerate(_BOX)]
+    def posterior(self, rows: np.ndarray, like: Point | None = None, explores: bool = False) -> Posterior:
+        """Of these rows' labels. With `like`, only the odds are left open.
+
+        Until the pairs are counted, mistakes that all go to one class look like a strong lure. `explores` allows one.
+        """
+        count, rows, box = len(rows), self._sample(rows), [*_BOX, (0.0, _LURE_TO_EXPLORE if explores else _MOST_LURE)]
+        box = [(like[axis],) * 2 if like and axis != 1 else ends for axis, ends in enumerate(box)]
         for _ in range(_ZOOMS):
             axes = [
                 np.unique(np.linspace(*ends, size, dtype=np.float32)) for ends, size in zip(box, _GRID, strict=True)
