@@ -112,6 +112,24 @@ def test_copies_share_a_new_label_but_one_may_be_dropped_alone(folder):
     assert changes(folder) == {"cat/0.png": "dog", "cat/twin0.png": "dog"}
 
 
+@pytest.mark.parametrize("kind", ["a correction", "with clean labels", "every training image"])
+def test_only_a_correction_reaches_a_copy_among_the_test_images(tmp_path, kind):
+    source = tmp_path / "shapes"
+    write_classes(source / "train", each=4)
+    write_classes(source / "test", each=2, seed=1)
+    shutil.copy(source / "train" / "cat" / "0.png", source / "test" / "cat" / "twin.png")
+    lines = ["id,label,clean", "train/cat/0.png,dog,cat"] if "clean" in kind else ["id,label", "train/cat/0.png,dog"]
+    if "every" in kind:
+        lines += [
+            f"{image},{image.split('/')[1]}" for image in api.open_dataset(source).train.ids if "cat/0" not in image
+        ]
+    Path("fixes.csv").write_text("\n".join(lines))
+    api.make_labels(source, import_csv="fixes.csv")
+    assert changes(source) == {"train/cat/0.png": "dog"} | (
+        {"test/cat/twin.png": "dog"} if "correction" in kind else {}
+    )
+
+
 def test_a_copied_folder_has_the_sets_and_a_stranger_has_none(decided):
     shutil.copytree(decided, "copy/shapes")
     Path("copy/shapes/cat/0.png").rename("copy/shapes/cat/a.png")

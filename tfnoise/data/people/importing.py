@@ -120,7 +120,7 @@ def _import(
     if sheet.holds_votes:
         new, is_carried = pooled(new, is_carried, present + absent)
     earlier = present.labels.copy()
-    gone = _merge(present, new, is_carried, dataset)
+    gone = _merge(present, new, is_carried, dataset, bool(sheet.clean))
     if not (trust_order or sheet.clean):
         _refuse_another_order(present, present.labels != earlier, dataset, path)
     is_replaced = np.isin(absent.hashes[:, 0], gone.hashes[gone.labels != UNDECIDED, 0])
@@ -221,7 +221,7 @@ def _refuse_clashes(sheet: Sheet, rows: list[int], ids: list[str], labels: np.nd
             )
 
 
-def _merge(present: Decisions, new: Decisions, is_carried: np.ndarray, dataset: Dataset) -> Decisions:
+def _merge(present: Decisions, new: Decisions, is_carried: np.ndarray, dataset: Dataset, has_clean: bool) -> Decisions:
     """Puts the new rows on the dataset's images. Returns those whose pictures it lacks."""
     order = np.argsort(new.labels != UNDECIDED, kind="stable")  # of two rows for one id, the last is followed
     new, is_carried, files = new[order], is_carried[order], dataset.files
@@ -242,6 +242,9 @@ def _merge(present: Decisions, new: Decisions, is_carried: np.ndarray, dataset: 
     relabelled = rows[is_decided & (said.labels != DROP) & (said.labels != said.given) & (said.given != "")]
     leaders = dict(zip(present.hashes[relabelled, 0].tolist(), relabelled.tolist(), strict=True))
     is_open = (present.labels == UNDECIDED) | ((present.written == "") & (present.labels != DROP))
+    # Other labels for the training split, such as a crowd's, are no corrections, and must not change what is tested.
+    in_train, in_test = np.split(present.written != "", [len(dataset.train)])
+    is_open[len(dataset.train) :] &= in_test.any() or not (has_clean or in_train.all())
     twins = np.flatnonzero(is_open & np.isin(present.hashes[:, 0], present.hashes[relabelled, 0]))
     copied = present[np.array([leaders[one] for one in present.hashes[twins, 0].tolist()], int)]
     copied.given[:], copied.written[:] = files.labels[twins], present.written[twins]
