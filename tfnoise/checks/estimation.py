@@ -17,7 +17,7 @@ _ROUNDS, _EXPLORING_ROUNDS, _POINTS, _DRAWS = 8, 2, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
-_SURE_LURE = 0.2
+_SURE_LURE, _SUSPECT_LURES = 0.2, (0.25, 0.3)
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
         np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[_EXPLORING_ROUNDS], posterior)
     )
     ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (early - last)).tolist()]
-    interval = max(0.0, min(rate, *ends) - 1 / training), min(1.0, max(rate, *ends) + 1 / training)
+    # Mistakes that are lured more than people's may all be the judge's own.
+    share = float(np.interp(posterior.lure, _SUSPECT_LURES, (1, 0)))
+    interval = max(0.0, share * min(rate, *ends) - 1 / training), min(1.0, max(rate, *ends) + 1 / training)
     if len(test):
         points = mixture.posterior(test, like=posterior.typical(1)[0]).typical(_POINTS)
         probabilities, beliefs = map(
@@ -135,5 +137,5 @@ def _interval(posterior: Posterior, accuracy: float, disagreement: float) -> tup
     )
     low, middle, high = np.quantile(rates, [0.025, 0.5, 0.975])
     # Mistakes that follow the judge's own doubts cannot be told from them, so then any disagreement may be one.
-    lured = min(1.0, posterior.weights @ posterior.points[:, 2] / _SURE_LURE)
+    lured = min(1.0, posterior.lure / _SURE_LURE)
     return float(low), float(max(high, middle + lured * (disagreement - middle)))

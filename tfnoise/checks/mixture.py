@@ -39,6 +39,10 @@ class Posterior(NamedTuple):
     rates: np.ndarray  # the expected share of wrong labels
     spreads: np.ndarray  # its standard deviation
 
+    @property
+    def lure(self) -> float:
+        return float(self.weights @ self.points[:, 2])
+
     def typical(self, count: int) -> list[Point]:
         """At evenly spaced quantiles of the rate."""
         places = np.searchsorted(self.weights.cumsum(), (np.arange(count) + 0.5) / count)
