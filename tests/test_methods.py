@@ -281,4 +281,5 @@ def test_peoples_labels_are_memorised_too_and_every_round_works_in_transfer(nois
     flags = data | {"model_dir": "net.py:net", "labels": "crowd", "learning_rate": 0.01}
     robustly, together = (api.transfer(**flags, method=method, steps=30) for method in ("robust", "coteaching"))
     assert (robustly["rounds"], robustly["test_accuracy"], robustly["memorised"]) == (2, 1, 0)
+    assert robustly["calibration_error"] < 0.1  # fitted to the noisy labels, it would be near their rate
     assert together["rounds"] == 1 and together["test_accuracy"] > 0.5

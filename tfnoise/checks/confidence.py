@@ -11,13 +11,14 @@ def softmax(scores: np.ndarray, dtype: type = np.float64) -> np.ndarray:
 
 
 def fit_scale(scores: np.ndarray, labels: np.ndarray, distinct_images: int) -> float:
-    """The factor for `scores` that minimises the cross-entropy (Guo et al. 2017).
+    """The factor for `scores` that minimises the cross-entropy to [N] labels or [N, K] chances (Guo et al. 2017).
 
     As in Platt's method, a label counts as only (n + 1) / (n + 2) certain, so that a model which gets every one of
     these images right is not made infinitely sure.
     """
     doubt = 1 / (distinct_images + 2)
-    wanted = ((1 - doubt) * scores[np.arange(len(labels)), labels] + doubt * scores.mean(axis=1)).mean()
+    own = (scores * labels).sum(axis=1) if labels.ndim == 2 else scores[np.arange(len(labels)), labels]
+    wanted = ((1 - doubt) * own + doubt * scores.mean(axis=1)).mean()
     low, high = 1e-3, 1e3
     for _ in range(24):  # the loss's slope, the expected score less the wanted one, rises with the factor
         middle = (low * high) ** 0.5

@@ -54,7 +54,8 @@ class Rounds:
             loop.run(progress, trainer.settings.checkpoint_seconds)
             trained = time.perf_counter()
             trainer.finish(batches)
-            if self._trial and trainer.start.is_frozen:  # a few training images are soon all right, and show no doubt
+            # A few training images are soon all right, and show no doubt. Beliefs bring their own.
+            if self._trial and trainer.start.is_frozen and not trainer.plan.method.relabels:
                 trainer.classifier.score_scale.assign(self._trial.scale)
             lesson = trainer.plan.method.lesson(self._trained())
             trainer.devices.agree(lesson is None, "The workers disagree on whether to train another round.")

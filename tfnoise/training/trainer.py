@@ -176,8 +176,8 @@ class Trainer:
         if isinstance(head, TensorHead) and self.plan.recipe.warms_decoder:
             warm_up_decoder(head, seed)
         if isinstance(head, OneHotHead) and self.start.source:  # a random head would first undo good features
-            sample = examples.sample(most_for_ridge, seed)
-            labels = self.plan.method.starting_labels(sample.labels, sample.row)
+            sample, method = examples.sample(most_for_ridge, seed), self.plan.method
+            labels = method.beliefs_for(sample.row).argmax(axis=1) if method.relabels else sample.labels
             ridge = fit_ridge(self.features(sample), labels, len(self.blueprint.classes))
             head.dense.set_weights([ridge.kernel, ridge.bias - log_shares(self.plan)])
         if self.devices.workers > 1:  # machines round differently, and all must start from the chief's weights
@@ -232,6 +232,7 @@ class Trainer:
         batches, score = dataclasses.replace(batches, size=size), self._head if self.start.is_frozen else self._scorer
         inputs = (batch[0] for batch in batches.dataset(range(count)))
         recalibrate_batch_norm(self.classifier, inputs, tf.as_dtype(self.devices.precision))
-        scored = [(score(inputs), labels) for inputs, labels, _ in batches.dataset(range(count, 2 * count))]
-        scores, labels = map(np.concatenate, zip(*scored, strict=True))
+        scored = [(score(inputs), *rest) for inputs, *rest in batches.dataset(range(count, 2 * count))]
+        scores, labels, index = map(np.concatenate, zip(*scored, strict=True))
+        labels = self.plan.method.beliefs_for(index) if self.plan.method.relabels else labels
         self.classifier.score_scale.assign(fit_scale(scores, labels, min(len(batches.examples), count * size)))

@@ -64,6 +64,7 @@ class Relabelled(Method):
     index: np.ndarray
     length: float = 1.0
     is_strong: bool = False
+    relabels = True
 
     def initial_state(self, examples: int, classes: int) -> dict[str, Any]:
         beliefs = np.zeros((examples, classes), np.float32)
@@ -75,8 +76,8 @@ class Relabelled(Method):
         own, share = tf.nn.softmax(_SHARPENING * tf.stop_gradient(batch.logits) + evidence), _OWN_SHARE * batch.progress
         return batch.loss_for((1 - share) * batch.state["beliefs"] + share * own)
 
-    def starting_labels(self, labels: np.ndarray, index: np.ndarray) -> np.ndarray:
-        return self.beliefs.argmax(axis=1)[np.searchsorted(self.index, index)]
+    def beliefs_for(self, index: np.ndarray) -> np.ndarray:
+        return self.beliefs[np.searchsorted(self.index, index)]
 
 
 def _beliefs(trained: Trained) -> tuple[np.ndarray, np.ndarray]:
