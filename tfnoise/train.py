@@ -22,9 +22,11 @@ def describe_run(result: Result) -> str:
         held_out = result.get("memorised_held_out")
         beside = "" if held_out is None else f", against {held_out:.1%} on held-out images with the same noise"
         lines.append(f"Wrong labels memorised: {result['memorised']:.1%}{beside}")
+    elif result.get("robust") and result.get("rounds", 1) > 1 and result["test_accuracy"] is not None:
+        lines.append("Test labels may be wrong too, and understate the accuracy. `tfnoise review` corrects them.")
     run = quoted(result["run_dir"])
     if result["resumed_from_step"] == result["steps"]:
-        lines.append("No steps were left to take. If the images or labels have changed, give a new --run_dir.")
+        lines.append("No steps were left to take, so these are the results that the run already had.")
     return "\n".join(lines) + (
         f"\nTrained in {result['train_seconds']:.0f} s, "
         f"at {result['images_per_second']:,.0f} images/s in {result['precision']}."

@@ -77,7 +77,7 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
         if not posteriors and mixture.skill() < _LEAST_SKILL:
             return _without_a_judge(labels, training, classes)
         posteriors.append(mixture.posterior(train, explores=number < _EXPLORING_ROUNDS))
-        np.multiply(mixture.update(posteriors[-1].typical(1)[0]), 1 - kept, out=targets[:training])
+        np.multiply(mixture.update(posteriors[-1].centre()), 1 - kept, out=targets[:training])
         targets[train, labels[train]] += kept
     del targets
     posterior = mixture.posterior(train)
@@ -89,11 +89,11 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
         np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[_EXPLORING_ROUNDS], posterior)
     )
     ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (early - last)).tolist()]
-    # Mistakes that are lured more than people's may all be the judge's own.
-    share = float(np.interp(posterior.lure, _SUSPECT_LURES, (1, 0)))
-    interval = max(0.0, share * min(rate, *ends) - 1 / training), min(1.0, max(rate, *ends) + 1 / training)
+    # Of mistakes that are strongly lured, some may be the judge's own: up to half as many again as it expects.
+    hidden = float(np.interp(posterior.lure, _SUSPECT_LURES, (0, (1 - accuracy) / 2)))
+    interval = max(0.0, min(rate, *ends) - hidden - 1 / training), min(1.0, max(rate, *ends) + 1 / training)
     if len(test):
-        points = mixture.posterior(test, like=posterior.typical(1)[0]).typical(_POINTS)
+        points = mixture.posterior(test, like=posterior.centre()).typical(_POINTS)
         probabilities, beliefs = map(
             np.vstack, zip((probabilities, beliefs), mixture.chances(points, test), strict=True)
         )

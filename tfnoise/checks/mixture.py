@@ -15,14 +15,14 @@ from tfnoise.checks.confidence import softmax
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
 _BOX = (-2.0, 2.0), (-8.0, 1.5)  # of the scale's and the odds' logs
-_MOST_LURE, _LURE_TO_EXPLORE = 0.35, 0.6  # people's is about 0.2; a higher one would pass a judge's errors off as noise
+_MOST_LURE, _LURE_TO_EXPLORE = 0.4, 0.6  # a higher one would pass more of a judge's errors off as noise
 _SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 5, 0.15
 _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
 _MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
 _PRIOR_MISTAKES = 0.1, 0.3, 1, 3, 10, 1e4  # for each pair of classes
 _PAIRS_COST = 0.06  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
 _SMALL_CLASS = 15  # images, at which the labels have half the say in a class's size
-_SCORES_AT_ONCE = 2_000_000
+_SCORES_AT_ONCE, _MIDDLE = 2_000_000, 25
 
 
 class Point(NamedTuple):
@@ -42,6 +42,10 @@ class Posterior(NamedTuple):
     @property
     def lure(self) -> float:
         return float(self.weights @ self.points[:, 2])
+
+    def centre(self) -> Point:
+        """The mean of the middle half by rate. One point of the grid would jump about with the grid's ends."""
+        return Point(*np.mean(self.typical(4 * _MIDDLE)[_MIDDLE:-_MIDDLE], axis=0).tolist())
 
     def typical(self, count: int) -> list[Point]:
         """At evenly spaced quantiles of the rate."""
