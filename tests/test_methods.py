@@ -283,3 +283,12 @@ def test_peoples_labels_are_memorised_too_and_every_round_works_in_transfer(nois
     assert (robustly["rounds"], robustly["test_accuracy"], robustly["memorised"]) == (2, 1, 0)
     assert robustly["calibration_error"] < 0.1  # fitted to the noisy labels, it would be near their rate
     assert together["rounds"] == 1 and together["test_accuracy"] > 0.5
+
+
+def test_a_second_round_balances_the_classes_as_corrected_and_not_as_given(noisy):
+    flags = {"source": noisy["source"], "model_dir": "net.py:net", "learning_rate": 0.01, "steps": 30, "robust": True}
+    np.save("towards_cat.npy", [[1, 0, 0], [0.3, 0.7, 0], [0.3, 0, 0.7]])
+    with mock.patch("tfnoise.training.trainer.Stepper", side_effect=Stepper) as made:
+        api.transfer(**flags, noise="matrix", matrix="towards_cat.npy")
+    given, corrected = (call.args[1].class_shares for call in made.call_args_list)
+    assert given[0] > 0.45 and corrected == pytest.approx([1 / 3] * 3, abs=0.05)

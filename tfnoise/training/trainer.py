@@ -94,9 +94,11 @@ class Trainer:
         if self.plan.traces:
             require_room(self.plan.steps, self.plan.batch_size)
         if self._is_balanced:
-            counts = np.bincount(train.labels, minlength=len(self.blueprint.classes))
-            counts = np.where(counts, counts, counts.max())  # a class without images must not be favoured
-            self.plan = dataclasses.replace(self.plan, class_shares=tuple(counts / counts.sum()))
+            self._balance(np.bincount(train.labels, minlength=len(self.blueprint.classes)))
+
+    def _balance(self, counts: np.ndarray) -> None:
+        counts = np.where(counts >= 1, counts, counts.max())  # a class without images must not be favoured
+        self.plan = dataclasses.replace(self.plan, class_shares=tuple(counts / counts.sum()))
 
     @classmethod
     def of(cls, settings: TrainSettings, selection: Selection, devices: Devices) -> Trainer:
@@ -156,6 +158,8 @@ class Trainer:
     def begin_round(self, plan: Plan) -> None:
         """With fresh weights, which `initialise` then sets up."""
         self.plan, self.round = plan, self.round + 1
+        if self._is_balanced and plan.method.relabels and self.codebook is None:  # a tensor head weights given labels
+            self._balance(plan.method.beliefs_for(self.selection.train.row).sum(axis=0, dtype=np.float64))
         fresh = self._new_classifier(self._seed).named_weights()
         assign_weights(self.classifier.named_weights(), {name: weight.numpy() for name, weight in fresh.items()})
         self._peer = self._new_peer()
