@@ -1,4 +1,5 @@
 import dataclasses
+import runpy
 import shlex
 import subprocess
 import sys
@@ -85,3 +86,12 @@ def test_the_published_page_is_what_its_own_command_prints():
     page = (ROOT / "docs" / "findings.md").read_text("utf-8")
     _, *words = shlex.split(next(line for line in page.splitlines() if line.startswith("python ")))
     assert subprocess.check_output([sys.executable, "-X", "utf8", *words], cwd=ROOT, encoding="utf-8") == page
+
+
+def test_each_noise_is_compared_with_peoples_mistakes_seed_by_seed():
+    table = runpy.run_path(ROOT / "scripts" / "peoples_mistakes.py")["table"]
+    accuracies = {"Uniform": (0.61, 0.72, 0.83), "CIFAR-100N": (0.6, 0.7, 0.8)}
+    results = {name: [{"test_accuracy": one, "memorised": None} for one in ones] for name, ones in accuracies.items()}
+    _, uniform, people = table(results, {"Uniform": 0.25})
+    assert uniform == "| Uniform | 25% | 72.0% | +2.0 (-0.5 to +4.5) |"  # 2 ± 4.303 / √3
+    assert people == "| CIFAR-100N |  | 70.0% |  |"
