@@ -84,8 +84,9 @@ class Twin:
     def __init__(self, saved: SavedStep, pixels: np.ndarray, draws: list[np.ndarray]) -> None:
         from torch_step import TorchStep
 
-        self.about, self._pixels, self._draws = saved.about | {"precision": "float32"}, pixels, draws
-        self._step = TorchStep(dataclasses.replace(saved, about=self.about), *self._batch(0), self.about["peak_rate"])
+        self.about, self._pixels, self._draws = saved.about, pixels, draws
+        plain = dataclasses.replace(saved, about=saved.about | {"precision": "float32"})
+        self._step = TorchStep(plain, *self._batch(0), self.about["peak_rate"])
         self.scores = self._step.scores
 
     def train(self, steps: range) -> np.ndarray:

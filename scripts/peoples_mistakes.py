@@ -108,7 +108,7 @@ def table(results: Mapping[str, list[Flags]], near: Mapping[str, float]) -> Iter
     yield f"| {' | '.join(map(str, headings))} |\n" + "|---" * len(headings) + "|"
     for name in results:
         means = [f"{summarise(found).mean:.1%}" if (found := by_seed(name, one)) else "" for one in measures]
-        gap = paired(*(by_seed(one, "test_accuracy") for one in (name, _PEOPLE)))
+        gap = paired(by_seed(name, "test_accuracy"), by_seed(_PEOPLE, "test_accuracy"))
         ends = " to ".join(f"{100 * end:+.1f}" for end in gap.interval) if gap and gap.interval else ""
         last = f"{100 * gap.mean:+.1f} ({ends or 'no interval'})" if gap and name != _PEOPLE else ""
         yield f"| {' | '.join([name, f'{near[name]:.0%}' if name in near else '', *means, last])} |"
