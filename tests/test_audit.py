@@ -177,7 +177,7 @@ def test_a_second_audit_and_a_transfer_compute_only_new_features(misfiled, defau
 def test_networks_are_added_where_the_features_are_poor(default_weights, monkeypatch):
     write_classes(Path("mine"), each=170, size=(8, 8))
     random = np.random.default_rng(0)
-    monkeypatch.setattr(Features, "__call__", lambda _, examples: random.normal(size=(len(examples), 8)))
+    monkeypatch.setattr(Features, "of_last_block", lambda _, examples: random.normal(size=(len(examples), 8)))
     monkeypatch.setattr(networks, "_RECIPE", dataclasses.replace(networks._RECIPE, epochs=2, least_steps=0))
     result = api.audit(source="mine", noise="uniform", noise_rate=0.2, test_fraction=0)
     assert "features" in result["judge"] and "small networks" in result["judge"]
