@@ -21,6 +21,7 @@ CIFARS = {"cifar10": "cifar-10-batches-bin", "cifar100": "cifar-100-binary"}
 SOURCES = CIFARS | {"coffee": "coffee", "cartons": "cartons"}
 PEOPLE = (("cifar10", "aggregate"), ("cifar10", "worst"), ("cifar100", "label"))
 _STRONG, _MANY = 0.95, 1000
+_TRIES = 100  # for each draw that must be large enough
 
 
 class Case(NamedTuple):
@@ -147,7 +148,7 @@ def _draw(data: Path, name: str, seed: int) -> Case:
 
 
 def draws(data: Path, sets: list[str], count: int, least_images: int) -> None:
-    rows, cases = [], (_draw(data, sets[seed % len(sets)], seed) for seed in itertools.count())
+    rows, cases = [], (_draw(data, sets[seed % len(sets)], seed) for seed in range(_TRIES * count))
     for case in itertools.islice((case for case in cases if len(case.truth) >= least_images), count):
         found = api.find_issues(case.labels, features=case.features)
         accuracy = np.mean(found.probabilities.argmax(axis=1) == case.truth)
@@ -155,6 +156,8 @@ def draws(data: Path, sets: list[str], count: int, least_images: int) -> None:
         rows.append(
             (rate, found.noise_rate, *found.noise_rate_interval, found.flagged.mean(), accuracy, len(case.truth))
         )
+    if len(rows) < count:
+        raise SystemExit(f"Only {len(rows)} of {_TRIES * count:,} draws have {least_images:,} images. Ask for fewer.")
     rate, estimate, low, high, flagged, accuracy, images = np.array(rows).T
     kinds = {
         "All": images > 0,

@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--points", type=int, default=20, help="of the curve")
     parser.add_argument("--stop_at", type=float, default=math.inf, help="an epoch")
     parser.add_argument("--seed", type=int, default=0, help="of the order and the crops")
-    parser.add_argument("--twin", action="store_true", help="train in PyTorch, until before the rate first falls")
+    parser.add_argument("--twin", action="store_true", help="train in PyTorch, at the peak rate; give --stop_at")
     options = parser.parse_args()
     saved, images = SavedStep.load(options.folder / "run.npz"), dict(np.load(options.folder / "images.npz"))
     print("| Epoch | Training loss | Training accuracy | Test accuracy | Seconds |\n" + "|---" * 5 + "|")

@@ -94,9 +94,7 @@ def cells(results: Results, claim: Claim) -> tuple[str, str, str] | None:
     difference = paired(one, other)
     assert difference
     means = " v ".join(f"{100 * summarise(values).mean:.1f}" for values in (one, other))
-    ends = " to ".join(f"{100 * end:+.1f}" for end in difference.interval or ())
-    gap = f"{100 * difference.mean:+.1f} ({ends or 'the same for each seed'})"
-    return means, gap, verdict(claim, difference)
+    return means, difference.in_points, verdict(claim, difference)
 
 
 def page(results: Results, hardware: str, command: str) -> Iterator[str]:

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tfnoise import api
+from tfnoise.data.dataset import Examples
+from tfnoise.data.selection import select
 from tfnoise.labels.noise import count_pairs
 from tfnoise.reporting.measurements import paired, summarise
-from tfnoise.storage.tables import read_table
 
 type Flags = dict[str, Any]
 _RATE, _HELD_OUT, _TRANSFERRED = 0.4, 0.1, 0.02
@@ -46,14 +47,13 @@ def main() -> None:
         ]
         for number, (name, flags) in enumerate(noises.items())
     }
-    near = _shares_in_cluster(source, noises, options.work_dir / "labels.csv")
-    print("\n".join(table(results, near)))
+    print("\n".join(table(results, _shares_in_cluster(source, noises))))
 
 
 def _noises(source: Flags, people: Path, work: Path) -> dict[str, Flags]:
     labels = api.make_labels(**source, import_csv=people)["labels"]
-    clean, given = _columns(people)
-    counts = count_pairs(clean, given, clean.max() + 1)
+    train = _training_images(source | {"labels": labels})
+    counts = count_pairs(train.clean, train.labels, train.clean.max() + 1)
     np.save(matrix := work / "matrix.npy", counts / counts.sum(axis=1, keepdims=True))
     return {
         "None": {},
@@ -64,8 +64,8 @@ def _noises(source: Flags, people: Path, work: Path) -> dict[str, Flags]:
     }
 
 
-def _columns(path: Path, dtype: type = int) -> np.ndarray:
-    return np.array(list(read_table(path, {name: (name,) for name in ("clean", "label")}).columns.values()), dtype)
+def _training_images(flags: Flags) -> Examples:
+    return select(api.TrainSettings(**flags)).train
 
 
 def _run(options: argparse.Namespace, flags: Flags, name: str) -> Flags:
@@ -83,17 +83,17 @@ def _run(options: argparse.Namespace, flags: Flags, name: str) -> Flags:
     return metrics | {"transfer": transferred["test_accuracy"]}
 
 
-def _shares_in_cluster(source: Flags, noises: Mapping[str, Flags], export: Path) -> dict[str, float]:
+def _shares_in_cluster(source: Flags, noises: Mapping[str, Flags]) -> dict[str, float]:
     """Of each noise's wrong labels, those in the true class's WordNet cluster."""
     clusters = api.make_labels(**source, **noises["WordNet"])["clusters"]
-    cluster_of = np.vectorize({name: number for number, names in enumerate(clusters) for name in names}.get)
+    numbers = {name: number for number, names in enumerate(clusters) for name in names}
+    cluster_of = np.array([numbers[name] for name in select(api.TrainSettings(**source)).dataset.classes])
     shares = {}
     for name, flags in noises.items():
         if flags:
-            api.make_labels(**source, **flags, csv=export)
-            clean, given = _columns(export, str)
-            shares[name] = float(np.mean((cluster_of(clean) == cluster_of(given))[clean != given]))
-            export.unlink()
+            train = _training_images(source | flags)
+            wrong = train[train.labels != train.clean]
+            shares[name] = float(np.mean(cluster_of[wrong.clean] == cluster_of[wrong.labels]))
     return shares
 
 
@@ -109,8 +109,7 @@ def table(results: Mapping[str, list[Flags]], near: Mapping[str, float]) -> Iter
     for name in results:
         means = [f"{summarise(found).mean:.1%}" if (found := by_seed(name, one)) else "" for one in measures]
         gap = paired(by_seed(name, "test_accuracy"), by_seed(_PEOPLE, "test_accuracy"))
-        ends = " to ".join(f"{100 * end:+.1f}" for end in gap.interval) if gap and gap.interval else ""
-        last = f"{100 * gap.mean:+.1f} ({ends or 'no interval'})" if gap and name != _PEOPLE else ""
+        last = gap.in_points if gap and name != _PEOPLE else ""
         yield f"| {' | '.join([name, f'{near[name]:.0%}' if name in near else '', *means, last])} |"
 
 

@@ -155,3 +155,11 @@ def test_features_that_say_nothing_flag_nothing(labels, features):
 def test_it_loads_no_tensorflow():
     code = "import sys, numpy; from tfnoise import api; api.find_issues([0, 1] * 9, features=numpy.eye(18))"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'tensorflow' not in sys.modules"], check=True)
+
+
+def test_the_interval_reaches_zero_where_the_flags_may_be_the_judges_own_mistakes():
+    """The labels are clean, but on one image in seven the judge is five times too sure."""
+    (scores, _), random = judged(3000, 0), np.random.default_rng(0)
+    chances = softmax(scores * np.where(random.random((3000, 1)) < 0.15, 0.6, 3))
+    truth = (chances.cumsum(axis=1) < random.random((3000, 1))).sum(axis=1)
+    assert api.find_issues(truth, probabilities=softmax(scores)).noise_rate_interval[0] == 0

@@ -332,3 +332,14 @@ def test_ilsvrc_packed_unpacked_and_from_kaggle(tmp_path):
     assert baked(loose).test.labels.tolist() == [1, 0]
     assert listing(baked(packed)) == expected
     assert list(listing(baked(kaggle)).values()) == list(expected.values())
+
+
+@pytest.mark.parametrize("split", ["", "Train"])
+def test_an_empty_class_folder_is_named(tmp_path, split):
+    write_classes(tmp_path / "s" / split, each=3)
+    for name in ("wolf", "unlabelled", ".cache"):
+        (tmp_path / "s" / split / name).mkdir()
+    (tmp_path / "s" / split / "wolf" / ".DS_Store").touch()
+    dataset = baked(tmp_path / "s")
+    assert dataset.classes == list(CLASSES)
+    assert dataset.manifest["notes"] == ["These folders are empty, so they are not classes: wolf."]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfnoise.checks.mixture import Mixture, Posterior, sums_by_label
+from tfnoise.checks.mixture import MOST_LURE, Mixture, Posterior, sums_by_label
 from tfnoise.runtime.errors import UserError
 
 Judge = Callable[[np.ndarray], np.ndarray]  # from [N, K] chances of each class to logits that did not see the row's own
@@ -17,6 +17,7 @@ _ROUNDS, _EXPLORING_ROUNDS, _POINTS, _DRAWS = 8, 2, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
+_LURE_TO_EXPLORE = 0.6  # until the pairs are counted, mistakes that all go to one class look like a strong lure
 _SURE_LURE, _SUSPECT_LURES = 0.2, (0.25, 0.3)
 
 
@@ -76,7 +77,9 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
         mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))
         if not posteriors and mixture.skill() < _LEAST_SKILL:
             return _without_a_judge(labels, training, classes)
-        posteriors.append(mixture.posterior(train, explores=number < _EXPLORING_ROUNDS))
+        posteriors.append(
+            mixture.posterior(train, most_lure=_LURE_TO_EXPLORE if number < _EXPLORING_ROUNDS else MOST_LURE)
+        )
         np.multiply(mixture.update(posteriors[-1].centre()), 1 - kept, out=targets[:training])
         targets[train, labels[train]] += kept
     del targets

@@ -15,7 +15,7 @@ from tfnoise.checks.confidence import softmax
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
 _BOX = (-2.0, 2.0), (-8.0, 1.5)  # of the scale's and the odds' logs
-_MOST_LURE, _LURE_TO_EXPLORE = 0.4, 0.6  # a higher one would pass more of a judge's errors off as noise
+MOST_LURE = 0.4  # a higher one would pass more of a judge's errors off as noise
 _SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 5, 0.15
 _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
 _MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
@@ -94,12 +94,9 @@ class Mixture:
         chance = np.bincount(labels)[verdicts].mean() / len(labels)
         return float((np.mean(verdicts == labels) - chance) / np.sqrt(chance * (1 - chance) / len(labels)))
 
-    def posterior(self, rows: np.ndarray, like: Point | None = None, explores: bool = False) -> Posterior:
-        """Of these rows' labels. With `like`, only the odds are left open.
-
-        Until the pairs are counted, mistakes that all go to one class look like a strong lure. `explores` allows one.
-        """
-        count, rows, box = len(rows), self._sample(rows), [*_BOX, (0.0, _LURE_TO_EXPLORE if explores else _MOST_LURE)]
+    def posterior(self, rows: np.ndarray, like: Point | None = None, most_lure: float = MOST_LURE) -> Posterior:
+        """Of these rows' labels. With `like`, only the odds are left open."""
+        count, rows, box = len(rows), self._sample(rows), [*_BOX, (0.0, most_lure)]
         box = [(like[axis],) * 2 if like and axis != 1 else ends for axis, ends in enumerate(box)]
         for _ in range(_ZOOMS):
             axes = [

@@ -49,12 +49,12 @@ class Features:
             if (last := blueprint.transformer.last_width) < classifier.backbone.width:
                 self._columns = {"features": slice(0, last), "earlier": slice(last, classifier.backbone.width)}
         self._wanted = ["features"] if only_last else list(self._columns)
-        self.width, self.has_earlier = self._columns[self._wanted[-1]].stop, len(self._wanted) > 1
+        self._width, self.has_earlier = self._columns[self._wanted[-1]].stop, len(self._wanted) > 1
         self._known: dict[str, np.ndarray] = {}
 
     def __call__(self, examples: Examples) -> np.ndarray:
         """[N, width] float32."""
-        return self._stacked(examples, self.width)
+        return self._stacked(examples, self._width)
 
     def of_last_block(self, examples: Examples) -> np.ndarray:
         return self._stacked(examples, self._columns["features"].stop)
@@ -109,7 +109,7 @@ class Features:
                 features = np.concatenate([*first, *pool.map(batch, batches)]).astype(stored)
                 arrays = {name: features[:, columns] for name, columns in self._columns.items()}
                 add_features(self._folder, pictures[part], arrays)
-                found.update(zip(pictures[part].tolist(), features[:, : self.width].copy(), strict=True))
+                found.update(zip(pictures[part].tolist(), features[:, : self._width].copy(), strict=True))
         make_room(self._folder)
         return found
 

@@ -50,6 +50,12 @@ class Difference(NamedTuple):
         low, high = self.interval or (0, 0)
         return "higher" if low > 0 else "lower" if high < 0 else NEGLIGIBLE if self.is_negligible else UNRESOLVED
 
+    @property
+    def in_points(self) -> str:
+        """As in "+1.8 (+1.0 to +2.6)"."""
+        ends = " to ".join(f"{100 * end:+.1f}" for end in self.interval or ())
+        return f"{100 * self.mean:+.1f} ({ends or ('one seed' if self.seeds == 1 else 'the same for each seed')})"
+
 
 def summarise(values: BySeed) -> Summary:
     found = np.array(list(values.values()))

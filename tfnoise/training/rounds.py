@@ -53,10 +53,7 @@ class Rounds:
             loop = Loop(trainer.stepper, batches, trainer.plan, trainer.devices, self._folder, board, measure)
             loop.run(progress, trainer.settings.checkpoint_seconds)
             trained = time.perf_counter()
-            trainer.finish(batches)
-            # A few training images are soon all right, and show no doubt. Beliefs bring their own.
-            if self._trial and trainer.start.is_frozen and not trainer.plan.method.relabels:
-                trainer.classifier.score_scale.assign(self._trial.scale)
+            trainer.finish(batches, self._trial.scale if self._trial and trainer.start.is_frozen else None)
             lesson = trainer.plan.method.lesson(self._trained())
             trainer.devices.agree(lesson is None, "The workers disagree on whether to train another round.")
             if lesson is not None:

@@ -158,8 +158,9 @@ class Trainer:
     def begin_round(self, plan: Plan) -> None:
         """With fresh weights, which `initialise` then sets up."""
         self.plan, self.round = plan, self.round + 1
-        if self._is_balanced and plan.method.relabels and self.codebook is None:  # a tensor head weights given labels
-            self._balance(plan.method.beliefs_for(self.selection.train.row).sum(axis=0, dtype=np.float64))
+        beliefs = plan.method.beliefs_for(self.selection.train.row)
+        if self._is_balanced and beliefs is not None and self.codebook is None:  # a tensor head weights given labels
+            self._balance(beliefs.sum(axis=0, dtype=np.float64))
         fresh = self._new_classifier(self._seed).named_weights()
         assign_weights(self.classifier.named_weights(), {name: weight.numpy() for name, weight in fresh.items()})
         self._peer = self._new_peer()
@@ -180,8 +181,9 @@ class Trainer:
         if isinstance(head, TensorHead) and self.plan.recipe.warms_decoder:
             warm_up_decoder(head, seed)
         if isinstance(head, OneHotHead) and self.start.source:  # a random head would first undo good features
-            sample, method = examples.sample(most_for_ridge, seed), self.plan.method
-            labels = method.beliefs_for(sample.row).argmax(axis=1) if method.relabels else sample.labels
+            sample = examples.sample(most_for_ridge, seed)
+            beliefs = self.plan.method.beliefs_for(sample.row)
+            labels = sample.labels if beliefs is None else beliefs.argmax(axis=1)
             ridge = fit_ridge(self.features(sample), labels, len(self.blueprint.classes))
             head.dense.set_weights([ridge.kernel, ridge.bias - log_shares(self.plan)])
         if self.devices.workers > 1:  # machines round differently, and all must start from the chief's weights
@@ -226,7 +228,7 @@ class Trainer:
                 journal.keep(name, step, variables)
                 shown.update(step - shown.n)
 
-    def finish(self, batches: Batches) -> None:
+    def finish(self, batches: Batches, held_out_scale: float | None = None) -> None:
         """Fits what gradients do not, from training images alone: batch norm's statistics, then the confidence.
 
         The running statistics lag the weights by some ten steps, which in a short run is most of the way back.
@@ -238,5 +240,9 @@ class Trainer:
         recalibrate_batch_norm(self.classifier, inputs, tf.as_dtype(self.devices.precision))
         scored = [(score(inputs), *rest) for inputs, *rest in batches.dataset(range(count, 2 * count))]
         scores, labels, index = map(np.concatenate, zip(*scored, strict=True))
-        labels = self.plan.method.beliefs_for(index) if self.plan.method.relabels else labels
-        self.classifier.score_scale.assign(fit_scale(scores, labels, min(len(batches.examples), count * size)))
+        beliefs, distinct = self.plan.method.beliefs_for(index), min(len(batches.examples), count * size)
+        if beliefs is not None:
+            scale = fit_scale(scores, beliefs, distinct)
+        else:  # a head alone soon has a few training images all right, and those then show no doubt
+            scale = held_out_scale or fit_scale(scores, labels, distinct)
+        self.classifier.score_scale.assign(scale)

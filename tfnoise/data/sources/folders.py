@@ -136,8 +136,10 @@ def read_class_folders(root: Path, contents: Contents | None = None) -> Source:
             "with path and label columns as --source."
         )
     # An empty training folder shows that a class which only the test split has is no misspelling.
-    declared = [image_id(one.name) for one in (top / "train").glob("*/") if has_splits and not any(one.iterdir())]
-    source = from_listing(items, untrained={classes.get(name, name) for name in declared})
+    empty = {classes.get(name, name) for name in _empty_class_folders(top, has_splits)}
+    source = from_listing(items, untrained=empty)
+    if unused := empty - set(source.classes):
+        source.notes.append(f"These folders are empty, so they are not classes: {listed(sorted(unused))}.")
     return dataclasses.replace(source, ignored=ignored - Counter({".json": int(bool(classes))}), unlabelled=strays)
 
 
@@ -187,6 +189,12 @@ def folder_classes(ids: Sequence[str]) -> dict[str, tuple[str | None, str | None
             split, folders = named, folders[1:]
         found[name] = split, folders[0] if folders else None
     return found
+
+
+def _empty_class_folders(top: Path, has_splits: bool) -> list[str]:
+    parents = [one for one in top.glob("*/") if split_named(one.name) == "train"] if has_splits else [top]
+    folders = (one for parent in parents for one in children(parent) if one.is_dir())
+    return [image_id(one.name) for one in folders if not children(one) and not means_unlabelled(one.name)]
 
 
 def _wrapper_depth(paths: list[str]) -> int:

@@ -43,7 +43,6 @@ class Method:
 
     revision = 1  # part of a run's identity: raise it when the results change
     has_peer = False  # a second network trains on the same batches
-    relabels = False  # it has `beliefs_for`
     mixup_alpha = 0.0  # above 0, images are blended in pairs
     is_strong = False  # images are augmented more than the recipe would
     length = 1.0  # of its round, as a multiple of the recipe's steps
@@ -56,9 +55,9 @@ class Method:
         """Each example's loss; with state, also the new rows of the arrays that change."""
         return batch.plain_loss
 
-    def beliefs_for(self, index: np.ndarray) -> np.ndarray:
-        """If it `relabels`: [N, K] chances of each true class, which also fit a transferred head and the confidence."""
-        raise NotImplementedError("A method that relabels needs a beliefs_for.")
+    def beliefs_for(self, index: np.ndarray) -> np.ndarray | None:
+        """If it relabels: [N, K] chances of each true class, which also fit a transferred head and the confidence."""
+        return None
 
     def lesson(self, trained: Trained) -> Arrays | None:
         """What a further round, from fresh weights, needs to know. With None, the run is finished."""

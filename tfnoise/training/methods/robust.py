@@ -64,7 +64,6 @@ class Relabelled(Method):
     index: np.ndarray
     length: float = 1.0
     is_strong: bool = False
-    relabels = True
 
     def initial_state(self, examples: int, classes: int) -> dict[str, Any]:
         beliefs = np.zeros((examples, classes), np.float32)
