@@ -8,7 +8,7 @@ import argparse
 import csv
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from timing import hardware, print_table
 
 from tfnoise import api
+from tfnoise.labels.noise import count_pairs
 
 CIFARS = {"cifar10": "cifar-10-batches-bin", "cifar100": "cifar-100-binary"}
 SOURCES = CIFARS | {"coffee": "coffee", "cartons": "cartons"}
@@ -34,15 +35,16 @@ class Case(NamedTuple):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=("real", "cleanlab", "draws", "reviewer"))
+    parser.add_argument("task", choices=("real", "cleanlab", "draws", "people", "reviewer"))
     parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--least_images", type=int, default=0, help="skip smaller draws")
     parser.add_argument("--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="leave out the others")
     options = parser.parse_args()
     print(hardware(), "\n")
-    if options.task == "draws":
-        return draws(options.data, options.sets, options.draws, options.least_images)
+    if options.task in ("draws", "people"):
+        draw = _draw if options.task == "draws" else _peoples_draw
+        return draws(options.data, options.sets, options.draws, options.least_images, draw)
     if options.task == "reviewer":
         return reviewer(options.data)
     print_table(["Labels", "AUROC", "F1", "Estimated noise", "95% interval", "True noise"], [])
@@ -129,17 +131,23 @@ def _print_row(case: Case, scores: np.ndarray, flags: np.ndarray, rate: float, i
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def _some_of_each(
+    truth: np.ndarray, classes: np.ndarray, is_open: np.ndarray, random: np.random.Generator
+) -> list[np.ndarray]:
+    counts = np.exp(random.uniform(np.log(10), np.log(300), len(classes))).round().astype(int)
+    return [
+        random.permutation(np.flatnonzero((truth == one) & is_open))[:count]
+        for one, count in zip(classes, counts, strict=True)
+    ]
+
+
 def _draw(data: Path, name: str, seed: int) -> Case:
     """2 to 30 classes of 10 to 300 images, a quarter of them clean. Half have a judge that is weakened on purpose."""
     random = np.random.default_rng([seed, 1])
     features, truth = features_of(data, name)
     is_open = np.arange(len(truth)) % 2 == 1 if name in CIFARS else np.ones(len(truth), bool)
     classes = random.permutation(truth.max() + 1)[: round(np.exp(random.uniform(np.log(2), np.log(30))))]
-    counts = np.exp(random.uniform(np.log(10), np.log(300), len(classes))).round().astype(int)
-    rows = [
-        random.permutation(np.flatnonzero((truth == one) & is_open))[:count]
-        for one, count in zip(classes, counts, strict=True)
-    ]
+    rows = _some_of_each(truth, classes, is_open, random)
     features, truth = features[np.concatenate(rows)], np.repeat(np.arange(len(rows)), list(map(len, rows)))
     if random.random() < 0.5:
         features = features @ random.normal(size=(features.shape[1], random.choice([8, 16, 32, 64])))
@@ -147,8 +155,20 @@ def _draw(data: Path, name: str, seed: int) -> Case:
     return Case(name, features, truth, _misplaced(truth, rate, random, to_next=random.random() < 0.25))
 
 
-def draws(data: Path, sets: list[str], count: int, least_images: int) -> None:
-    rows, cases = [], (_draw(data, sets[seed % len(sets)], seed) for seed in range(_TRIES * count))
+def _peoples_draw(data: Path, name: str, seed: int) -> Case:
+    """CIFAR-100N's own labels, among a class and the 3 to 24 that people most confuse with it."""
+    random, (_, features, truth, labels, _) = np.random.default_rng([seed, 2]), _peoples(data, *PEOPLE[-1])
+    pairs = count_pairs(truth, labels, truth.max() + 1)
+    classes = np.argsort(-random.choice(pairs + pairs.T))[: random.integers(4, 26)]
+    is_open = (np.arange(len(truth)) % 2 == 1) & np.isin(labels, classes)
+    rows = np.concatenate(_some_of_each(truth, classes, is_open, random))
+    given = np.unique(labels[rows])
+    rows = rows[np.isin(truth[rows], given)]
+    return Case(name, features[rows], *np.searchsorted(given, [truth[rows], labels[rows]]))
+
+
+def draws(data: Path, sets: list[str], count: int, least_images: int, draw: Callable[..., Case]) -> None:
+    rows, cases = [], (draw(data, sets[seed % len(sets)], seed) for seed in range(_TRIES * count))
     for case in itertools.islice((case for case in cases if len(case.truth) >= least_images), count):
         found = api.find_issues(case.labels, features=case.features)
         accuracy = np.mean(found.probabilities.argmax(axis=1) == case.truth)

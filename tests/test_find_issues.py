@@ -80,6 +80,14 @@ def test_the_interval_stays_narrow_when_every_mistake_goes_to_the_next_class():
     assert low <= 0.3 <= high < low + 0.06
 
 
+def test_mistakes_to_the_next_of_many_classes_are_found_though_the_judge_has_learnt_them():
+    chances = softmax(3 * judged(4000, 0, classes=50)[0])
+    truth = (chances.cumsum(axis=1) < np.random.default_rng(1).random((4000, 1))).sum(axis=1)
+    labels = np.where(np.arange(4000) % 20 < 7, (truth + 1) % 50, truth)
+    found = api.find_issues(labels, probabilities=0.65 * chances + 0.35 * np.roll(chances, 1, axis=1))
+    assert found.noise_rate == pytest.approx(0.35, abs=0.07) and (labels != truth)[found.flagged].mean() > 0.8
+
+
 def test_the_matrix_has_true_classes_as_rows():
     scores, truth = judged(6000, 1, classes=5)
     labels = np.where((truth == 1) & (np.arange(6000) % 5 < 2), 3, truth)
@@ -87,13 +95,14 @@ def test_the_matrix_has_true_classes_as_rows():
     assert matrix[1, 3] > 0.25 and matrix[3, 1] < 0.05
 
 
-def test_two_names_for_one_class_are_a_confused_pair_and_a_tiny_class_is_not_judged():
-    features, truth = blobs([120, 100, 100, 2], 9)
+@pytest.mark.parametrize("each", [60, 500])
+def test_two_names_for_one_class_are_a_confused_pair_and_a_tiny_class_is_not_judged(each):
+    features, truth = blobs([2 * each, 100, 100, 2], 9)
     names = np.array(["sofa", "bed", "lamp", "rug"], object)[truth]
-    names[:60] = "couch"
+    names[:each] = "couch"
     found = api.find_issues(names.tolist(), features=features)
     assert [pair[:2] for pair in found.confused_pairs] == [("couch", "sofa")]
-    assert found.unjudged_classes.tolist() == ["rug"] and not found.flagged[120:].any()
+    assert found.unjudged_classes.tolist() == ["rug"] and not found.flagged.any()
 
 
 def test_a_copy_does_not_vouch_for_a_wrong_label():

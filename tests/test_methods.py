@@ -293,3 +293,13 @@ def test_a_second_round_balances_the_classes_as_corrected_and_not_as_given(noisy
         api.transfer(**flags, noise="matrix", matrix="towards_cat.npy")
     given, corrected = (call.args[1].class_shares for call in made.call_args_list)
     assert given[0] > 0.45 and corrected == pytest.approx([1 / 3] * 3, abs=0.05)
+
+
+def test_there_is_no_second_round_if_every_doubt_may_be_the_judges_own_mistake():
+    labels = np.arange(100) % 2
+    beliefs = np.where(np.eye(2)[labels], 0.9, 0.1)
+    trained = Trained(labels, np.arange(100), 2, 10, None, lambda: np.zeros((100, 3)))
+    for least, has_lesson in ((0.0, False), (0.04, True)):
+        found = mock.Mock(classes=np.arange(2), beliefs=beliefs, noise_rate_interval=(least, 0.2))
+        with mock.patch.object(robust, "find_issues", return_value=found):
+            assert (robust.Robust().lesson(trained) is not None) == has_lesson

@@ -15,11 +15,14 @@ class Pair(NamedTuple):
 
 def confused_pairs(probabilities: np.ndarray, beliefs: np.ndarray) -> list[Pair]:
     """The worst first. It goes by the true classes, as far as they are known, so wrong labels are no overlap."""
-    taken = (beliefs.T @ probabilities).astype(np.float64)  # [true, judged]
+    found = np.triu(overlaps((beliefs.T @ probabilities).astype(np.float64)))
+    pairs = [Pair(one, other, float(found[one, other])) for one, other in np.argwhere(found >= _LEAST_OVERLAP).tolist()]
+    return sorted(pairs, key=lambda pair: -pair.overlap)[:_MOST_PAIRS]
+
+
+def overlaps(taken: np.ndarray) -> np.ndarray:
+    """[K, K], from the number of each class's images that the judge takes for each class."""
     own, sizes = taken.diagonal()[:, None], taken.sum(axis=1, keepdims=True)
     crossing = taken / (taken + own + 1e-9)
     is_pair = (taken + own >= sizes / 2) & (sizes >= _LEAST_IMAGES)  # or they are only two of a crowd
-    overlaps = np.triu((crossing + crossing.T).clip(max=1) * is_pair * is_pair.T, 1)
-    places = np.argwhere(overlaps >= _LEAST_OVERLAP).tolist()
-    found = [Pair(one, other, float(overlaps[one, other])) for one, other in places]
-    return sorted(found, key=lambda pair: -pair.overlap)[:_MOST_PAIRS]
+    return (crossing + crossing.T).clip(max=1) * is_pair * is_pair.T * ~np.eye(len(taken), dtype=bool)

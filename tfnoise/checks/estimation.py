@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfnoise.checks.mixture import MOST_LURE, Mixture, Posterior, sums_by_label
+from tfnoise.checks.mixture import Mixture, Posterior, sums_by_label
 from tfnoise.runtime.errors import UserError
 
 Judge = Callable[[np.ndarray], np.ndarray]  # from [N, K] chances of each class to logits that did not see the row's own
@@ -13,12 +13,11 @@ Judge = Callable[[np.ndarray], np.ndarray]  # from [N, K] chances of each class 
 LEAST_IMAGES = 3  # of a class, to judge it
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
 FLAGGED_ABOVE = 0.5
-_ROUNDS, _EXPLORING_ROUNDS, _POINTS, _DRAWS = 8, 2, 9, 20_000
+_ROUNDS, _POINTS, _DRAWS = 5, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
-_LURE_TO_EXPLORE = 0.6  # until the pairs are counted, mistakes that all go to one class look like a strong lure
-_SURE_LURE, _SUSPECT_LURES = 0.2, (0.25, 0.3)
+_SURE_LURE, _SUSPECT_LURES = 0.1, (0.25, 0.3)
 
 
 @dataclass(frozen=True)
@@ -73,24 +72,25 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
     mixture, targets = Mixture(labels, training, classes), _one_hot(labels, classes)
     posteriors: list[Posterior] = []
     kept = _FEW_FOR_A_CLASS / (_FEW_FOR_A_CLASS + training / classes)  # a judge of few images soon convinces itself
-    for number in range(_ROUNDS):
+    shares = (np.bincount(labels[train]) / training).astype(np.float32)
+    for _ in range(_ROUNDS):
         mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))
-        if not posteriors and mixture.skill() < _LEAST_SKILL:
-            return _without_a_judge(labels, training, classes)
-        posteriors.append(
-            mixture.posterior(train, most_lure=_LURE_TO_EXPLORE if number < _EXPLORING_ROUNDS else MOST_LURE)
-        )
-        np.multiply(mixture.update(posteriors[-1].centre()), 1 - kept, out=targets[:training])
-        targets[train, labels[train]] += kept
+        if not posteriors:
+            if mixture.skill() < _LEAST_SKILL:
+                return _without_a_judge(labels, training, classes)
+            mixture.count_first_pairs()
+        posteriors.append(mixture.posterior(train))
+        # A doubted label gives way to no class in particular: taught its own guesses, a judge merges look-alikes.
+        doubted = (1 - kept) * (1 - mixture.update(posteriors[-1].centre())[train, labels[train]])
+        np.outer(doubted, shares, out=targets[:training])
+        targets[train, labels[train]] += 1 - doubted
     del targets
     posterior = mixture.posterior(train)
     probabilities, beliefs = mixture.chances(posterior.typical(_POINTS), train)
     rate, accuracy = float(doubts(beliefs, labels[train]).mean()), float(probabilities.max(axis=1).mean())
     disagreement = float(np.mean(probabilities.argmax(axis=1) != labels[train]))
     # So with few images, the interval also reaches to that of an early judge, which had learnt little from beliefs.
-    early, last = (
-        np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[_EXPLORING_ROUNDS], posterior)
-    )
+    early, last = (np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[1], posterior))
     ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (early - last)).tolist()]
     # Of mistakes that are strongly lured, some may be the judge's own: up to half as many again as it expects.
     hidden = float(np.interp(posterior.lure, _SUSPECT_LURES, (0, (1 - accuracy) / 2)))

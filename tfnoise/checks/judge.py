@@ -47,6 +47,9 @@ class FeatureJudge:
         scores[others] = self._embedded(others, ridge.kernel) + ridge.bias
         scores = scores[self._firsts]
         scores += _NEIGHBOURS_SAY * (self._votes @ targets - scores)
+        # A label that people seldom choose has low scores on its own class too. Much of that is undone.
+        sizes = targets[self._fitted].sum(axis=0).clip(1)
+        scores *= np.sqrt(sizes.mean() / sizes)
         # Least squares gives rough chances. Their log would trust the smallest too much, so those count linearly.
         scores = np.logaddexp(0, scores / _FLOOR, out=scores)
         return _SHARPNESS * np.log(scores.clip(1e-6, out=scores), out=scores)

@@ -11,16 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.checks.confidence import softmax
+from tfnoise.checks.confidence import softmax, surest
+from tfnoise.checks.confusion import overlaps
+from tfnoise.labels.noise import count_pairs
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
 _BOX = (-2.0, 2.0), (-8.0, 1.5)  # of the scale's and the odds' logs
-MOST_LURE = 0.4  # a higher one would pass more of a judge's errors off as noise
+_MOST_LURE = 0.4  # a higher one would pass more of a judge's errors off as noise
 _SCALE_SPREAD, _MOST_SHARPENED, _MEAN_LURE = 0.3, 5, 0.15
 _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
 _MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
 _PRIOR_MISTAKES = 0.1, 0.3, 1, 3, 10, 1e4  # for each pair of classes
 _PAIRS_COST = 0.06  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
+_SUREST_SHARE, _LEAST_SURE, _FIRST_PRIOR = 0.25, 2, 0.3  # of a class; mistakes of one pair among those
+_COIN, _COIN_ERRORS = (0.75, 0.9), 3  # the least overlap of classes that a judge cannot tell apart
+_LARGE_CLASS = 80
 _SMALL_CLASS = 15  # images, at which the labels have half the say in a class's size
 _SCORES_AT_ONCE, _MIDDLE = 2_000_000, 25
 
@@ -94,9 +99,29 @@ class Mixture:
         chance = np.bincount(labels)[verdicts].mean() / len(labels)
         return float((np.mean(verdicts == labels) - chance) / np.sqrt(chance * (1 - chance) / len(labels)))
 
-    def posterior(self, rows: np.ndarray, like: Point | None = None, most_lure: float = MOST_LURE) -> Posterior:
+    def count_first_pairs(self) -> None:
+        """Where the judge is surest, and so is most likely right.
+
+        A judge learns mistakes that all go to one class as doubts of its own, which would then explain them away.
+        Two names for one class are no such mistakes: with enough images, it would invent a difference between them.
+        """
+        labels, scores, classes = self._labels[: self._training], self._scores[: self._training], len(self._bias)
+        taken = count_pairs(labels, scores.argmax(axis=1), classes)
+        sizes = taken.sum(axis=1)
+        errors = np.sqrt(np.add.outer(1 / sizes, 1 / sizes)) / 2  # of an overlap, were the judge a coin
+        is_alike = overlaps(taken) >= (1 - _COIN_ERRORS * errors).clip(*_COIN)
+        self._others &= ~(is_alike & (np.minimum.outer(sizes, sizes) >= _LARGE_CLASS))
+        rows, verdicts = surest(scores, _SUREST_SHARE)
+        counts = count_pairs(verdicts, labels[rows], classes)
+        is_counted = (self._others & ~is_alike & (counts >= _LEAST_SURE))[verdicts, labels[rows]]
+        if is_counted.any():
+            self._mistakes[rows[is_counted], verdicts[is_counted]] = 1 / _SUREST_SHARE
+            self._sum_mistakes(counts.sum(axis=1) / _SUREST_SHARE)
+            self._prior = _FIRST_PRIOR
+
+    def posterior(self, rows: np.ndarray, like: Point | None = None) -> Posterior:
         """Of these rows' labels. With `like`, only the odds are left open."""
-        count, rows, box = len(rows), self._sample(rows), [*_BOX, (0.0, most_lure)]
+        count, rows, box = len(rows), self._sample(rows), [*_BOX, (0.0, _MOST_LURE)]
         box = [(like[axis],) * 2 if like and axis != 1 else ends for axis, ends in enumerate(box)]
         for _ in range(_ZOOMS):
             axes = [
@@ -148,10 +173,10 @@ class Mixture:
         counts = np.bincount(labels, minlength=len(sizes))
         wanted = sizes + (counts - sizes) * _SMALL_CLASS / (_SMALL_CLASS + counts)
         self._bias += np.log((wanted + 1) / (truths.sum(axis=0, dtype=np.float64) + 1))
+        self._bias = ((self._bias + np.log(wanted)) / 2).astype(np.float32)  # in full, it fits people's mistakes too
         self._mistakes[:] = beliefs
         self._mistakes[rows, labels] = 0
-        self._pairs = sums_by_label(self._mistakes, labels).T
-        self._usual = (sizes * self._pairs.sum() / len(rows)).astype(np.float32)
+        self._sum_mistakes(sizes)
 
         rows = self._sample(rows)
         truths = self._truths(point.log_scale, rows)
@@ -168,6 +193,10 @@ class Mixture:
 
         self._prior = max(_PRIOR_MISTAKES, key=evidence)
         return beliefs
+
+    def _sum_mistakes(self, sizes: np.ndarray) -> None:
+        self._pairs = sums_by_label(self._mistakes, self._labels[: self._training]).T
+        self._usual = (sizes * self._pairs.sum() / self._training).astype(np.float32)
 
     def _midpoints(self, logits: np.ndarray) -> np.ndarray:
         """[K]: halfway between each class's logit on its own images and on the other classes'.

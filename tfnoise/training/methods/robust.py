@@ -37,8 +37,8 @@ class Robust(Method):
     def lesson(self, trained: Trained) -> Arrays | None:
         if self.revision == 1 or len(trained.labels) * trained.classes > MOST_SCORES or trained.classes > MOST_CLASSES:
             return None
-        beliefs, matrix = _beliefs(trained)
-        if (rate := doubts(beliefs, trained.labels).mean()) < _LEAST_NOISE:
+        beliefs, matrix, may_be_clean = _beliefs(trained)
+        if (rate := doubts(beliefs, trained.labels).mean()) < _LEAST_NOISE or may_be_clean:
             doubt = "" if trained.features else " With few images, the network may just have memorised them: see audit."
             say(f"Few labels seem wrong, so there is no second round.{doubt}")
             return None
@@ -79,15 +79,18 @@ class Relabelled(Method):
         return self.beliefs[np.searchsorted(self.index, index)]
 
 
-def _beliefs(trained: Trained) -> tuple[np.ndarray, np.ndarray]:
-    """[N, K] chances of each true class, and the transition matrix. On frozen features, they are the audit's."""
+def _beliefs(trained: Trained) -> tuple[np.ndarray, np.ndarray, bool]:
+    """[N, K] chances of each true class, the transition matrix, and whether all doubts may be the judge's mistakes.
+
+    On frozen features, they are the audit's.
+    """
     labels = trained.labels
     if trained.features and (features := trained.features()).size <= MOST_VALUES:
         found, beliefs = find_issues(labels, features=features), np.zeros((len(labels), trained.classes), np.float32)
         beliefs[:, found.classes] = found.beliefs
-        return beliefs, transition_matrix(beliefs, labels)
+        return beliefs, transition_matrix(beliefs, labels), found.noise_rate_interval[0] == 0
     matrix = surest_matrix(scores := trained.scores(), labels)
-    return true_class_chances(scores, labels, matrix), matrix
+    return true_class_chances(scores, labels, matrix), matrix, False
 
 
 def label_weights(logits: tf.Tensor, labels: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
