@@ -22,6 +22,7 @@ from tfnoise.storage.files import read_json
 from tfnoise.training import perturbing
 from tfnoise.training.methods import baselines, choosing, robust
 from tfnoise.training.methods.forward import Forward, anchor_matrix
+from tfnoise.training.methods.method import Trained
 from tfnoise.training.run_folder import RunFolder
 from tfnoise.training.step import Stepper
 
