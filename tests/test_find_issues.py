@@ -80,12 +80,12 @@ def test_the_interval_stays_narrow_when_every_mistake_goes_to_the_next_class():
     assert low <= 0.3 <= high < low + 0.06
 
 
-def test_mistakes_to_the_next_of_many_classes_are_found_though_the_judge_has_learnt_them():
-    chances = softmax(3 * judged(4000, 0, classes=50)[0])
-    truth = (chances.cumsum(axis=1) < np.random.default_rng(1).random((4000, 1))).sum(axis=1)
-    labels = np.where(np.arange(4000) % 20 < 7, (truth + 1) % 50, truth)
-    found = api.find_issues(labels, probabilities=0.65 * chances + 0.35 * np.roll(chances, 1, axis=1))
-    assert found.noise_rate == pytest.approx(0.35, abs=0.07) and (labels != truth)[found.flagged].mean() > 0.8
+@pytest.mark.parametrize(("each", "gap"), [(30, 5), (60, 4)])
+def test_mistakes_to_the_next_of_many_classes_are_found_though_the_judge_has_learnt_them(each, gap):
+    features, truth = blobs([each] * 30, gap)
+    labels = np.where(np.arange(len(truth)) % 20 < 7, (truth + 1) % 30, truth)
+    found = api.find_issues(labels, features=features)
+    assert found.noise_rate == pytest.approx(0.35, abs=0.06) and (labels != truth)[found.flagged].mean() > 0.8
 
 
 def test_the_matrix_has_true_classes_as_rows():
