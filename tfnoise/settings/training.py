@@ -42,10 +42,10 @@ class RunSettings(CodebookSettings):
     )
     learning_rate: float | None = resolved("Peak learning rate. Default: the recipe's.", limit=POSITIVE)
     flip: bool | None = resolved("Mirror training images. Default: unless that turns one class into another.")
-    robust: bool | None = setting(False, "The same as --method=robust.")
+    robust: bool | None = setting(False, "The same as --method=robust. Without either, training is plain.")
     method: str | None = setting(
         None,
-        "How labels become a loss. robust is the best for labels that may be wrong. Default: plain, unless --robust holds.",
+        "How labels become a loss. robust is the best for labels that may be wrong. Default: see --robust.",
         choices=METHODS,
     )
     gce_q: float | None = _of_method(
