@@ -17,7 +17,8 @@ _ROUNDS, _POINTS, _DRAWS = 5, 9, 20_000
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
-_SURE_LURE, _SUSPECT_LURES = 0.1, (0.25, 0.3)
+_WEAK_AND_STRONG, _MOST_SAMPLED = (0.85, 0.93), 5000  # a judge's estimated accuracy; rows
+_SURE_LURES, _SUSPECT_LURES = (0.1, 0.2), (0.25, 0.3)  # the first for a weak and for a strong judge
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,16 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
                 return _without_a_judge(labels, training, classes)
             mixture.count_first_pairs()
         posteriors.append(mixture.posterior(train))
-        # A doubted label gives way to no class in particular: taught its own guesses, a judge merges look-alikes.
-        doubted = (1 - kept) * (1 - mixture.update(posteriors[-1].centre())[train, labels[train]])
-        np.outer(doubted, shares, out=targets[:training])
+        point = posteriors[-1].centre()
+        sureness = mixture.chances([point], train[:: 1 + training // _MOST_SAMPLED])[0].max(axis=1).mean()
+        # Taught its own guesses, a weak judge merges look-alikes. So there a doubted label gives way to all classes.
+        guessed, beliefs = np.float32(np.interp(sureness, _WEAK_AND_STRONG, (0, 1))), mixture.update(point)
+        doubted = (1 - kept) * (1 - beliefs[train, labels[train]])
+        beliefs[train, labels[train]] = 0
+        np.outer((1 - guessed) * doubted, shares, out=targets[:training])
+        targets[:training] += np.multiply(beliefs, np.float32(guessed * (1 - kept)), out=beliefs)
         targets[train, labels[train]] += 1 - doubted
-    del targets
+    del targets, beliefs
     posterior = mixture.posterior(train)
     probabilities, beliefs = mixture.chances(posterior.typical(_POINTS), train)
     rate, accuracy = float(doubts(beliefs, labels[train]).mean()), float(probabilities.max(axis=1).mean())
@@ -140,5 +146,5 @@ def _interval(posterior: Posterior, accuracy: float, disagreement: float) -> tup
     )
     low, middle, high = np.quantile(rates, [0.025, 0.5, 0.975])
     # Mistakes that follow the judge's own doubts cannot be told from them, so then any disagreement may be one.
-    lured = min(1.0, posterior.lure / _SURE_LURE)
+    lured = min(1.0, posterior.lure / float(np.interp(accuracy, _WEAK_AND_STRONG, _SURE_LURES)))
     return float(low), float(max(high, middle + lured * (disagreement - middle)))

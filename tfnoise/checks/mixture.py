@@ -23,7 +23,7 @@ _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
 _MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
 _PRIOR_MISTAKES = 0.1, 0.3, 1, 3, 10, 1e4  # for each pair of classes
 _PAIRS_COST = 0.06  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
-_SUREST_SHARE, _LEAST_SURE, _FIRST_PRIOR = 0.25, 2, 0.3  # of a class; mistakes of one pair among those
+_SUREST_SHARE, _LEAST_SURE = 0.25, 2  # of a class; mistakes of one pair among those
 _COIN, _COIN_ERRORS = (0.75, 0.9), 3  # the least overlap of classes that a judge cannot tell apart
 _LARGE_CLASS = 80
 _SMALL_CLASS = 15  # images, at which the labels have half the say in a class's size
@@ -117,7 +117,7 @@ class Mixture:
         if is_counted.any():
             self._mistakes[rows[is_counted], verdicts[is_counted]] = 1 / _SUREST_SHARE
             self._sum_mistakes(counts.sum(axis=1) / _SUREST_SHARE)
-            self._prior = _FIRST_PRIOR
+            self._prior = max(_PRIOR_MISTAKES[0], float(self._pairs.mean()))  # as many again may go anywhere
 
     def posterior(self, rows: np.ndarray, like: Point | None = None) -> Posterior:
         """Of these rows' labels. With `like`, only the odds are left open."""

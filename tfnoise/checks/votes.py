@@ -18,7 +18,7 @@ _RATE_PRIOR, _STRENGTHS = 10.0, (30.0, 100.0, 300.0, 1000.0, 3000.0)
 _INDEPENDENCES = (15.0, 30.0, 100.0, 1e6)
 # People with so little independence err on the images that are hard, which the matrices cannot see. Their votes
 # then count for less. This was chosen on the even ids of CIFAR-10N.
-_MISLED, _SAY_IF_MISLED = 30.0, 0.7
+_MISLED, _SAY_IF_MISLED = 100.0, 0.7
 _MOST_COMPARED = 300_000
 
 
