@@ -140,7 +140,7 @@ def _regressions(runs: list[str]) -> list[float]:
 
 
 def _modes(model_dir: str, source: str, seed: int, folder: Path) -> list[Row]:
-    given = {"model_dir": model_dir, "source": source, "seed": seed, "train_fraction": _SHARE, "method": "plain"}
+    given = {"model_dir": model_dir, "source": source, "seed": seed, "train_fraction": _SHARE}
     rows = [alone(_transfer, mode=mode, run_dir=folder / mode, **given) for mode in ("features", "full", "scratch")]
     rate = read_json(folder / "features" / "metrics.json")["learning_rate"]
     unsearched: Row = alone(_transfer, run_dir=folder / "given", learning_rate=rate, **given)

@@ -77,7 +77,6 @@ def _run(options: argparse.Namespace, flags: Flags, name: str) -> Flags:
         options.data / "cifar-10-batches-bin",
         model_dir=metrics["run_dir"],
         train_fraction=_TRANSFERRED,
-        method="plain",
         seed=flags["seed"],
         run_dir=options.work_dir / f"{name}-transfer",
     )

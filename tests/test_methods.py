@@ -18,7 +18,7 @@ from tfnoise.data.selection import select
 from tfnoise.models.heads import OneHotHead, TensorHead
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
-from tfnoise.storage.files import read_json, write_json
+from tfnoise.storage.files import read_json
 from tfnoise.training import perturbing
 from tfnoise.training.methods import baselines, choosing, robust
 from tfnoise.training.methods.forward import Forward, anchor_matrix
@@ -304,20 +304,3 @@ def test_there_is_no_second_round_if_every_doubt_may_be_the_judges_own_mistake()
         found = mock.Mock(classes=np.arange(2), beliefs=beliefs, noise_rate_interval=(least, 0.2))
         with mock.patch.object(robust, "find_issues", return_value=found):
             assert (robust.Robust().lesson(trained) is not None) == has_lesson
-
-
-def test_a_head_on_frozen_features_is_robust_unless_told_otherwise_or_begun_otherwise(noisy):
-    flags = {"source": noisy["source"], "model_dir": "net.py:net", "learning_rate": 0.01, "steps": 30}
-    wrong = flags | {"noise": "uniform", "noise_rate": 0.3}
-    assert [(one["robust"], one["rounds"]) for one in (api.transfer(**wrong), api.transfer(**flags))] == [
-        (True, 2),
-        (True, 1),
-    ]
-    for other in ({"robust": False}, {"method": "plain"}, {"method": "gce"}, {"mode": "full"}):
-        assert not api.transfer(**wrong | {"steps": 2}, **other)["robust"]
-    with stopped(Stepper, "__call__", after=2):
-        api.transfer(**wrong, robust=False, run_dir="begun", checkpoint_seconds=0)
-    description = read_json(Path("begun/run.json"))
-    write_json(Path("begun/run.json"), description | {"derived": [*description["derived"], "robust"]})
-    resumed = api.transfer(**wrong, run_dir="begun")
-    assert (resumed["resumed_from_step"], resumed["robust"]) == (2, False)

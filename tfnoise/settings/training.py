@@ -42,10 +42,10 @@ class RunSettings(CodebookSettings):
     )
     learning_rate: float | None = resolved("Peak learning rate. Default: the recipe's.", limit=POSITIVE)
     flip: bool | None = resolved("Mirror training images. Default: unless that turns one class into another.")
-    robust: bool | None = setting(False, "The same as --method=robust. Without either, training is plain.")
+    robust: bool = setting(False, "The same as --method=robust.")
     method: str | None = setting(
         None,
-        "How labels become a loss. robust is the best for labels that may be wrong. Default: see --robust.",
+        "How labels become a loss. robust is the best for labels that may be wrong. Default: plain.",
         choices=METHODS,
     )
     gce_q: float | None = _of_method(
@@ -129,11 +129,6 @@ class TransferSettings(RunSettings):
     )
     balanced: bool | None = setting(
         None, "Make a rare class count as much as a common one. Default: yes, except in a study.", is_derived=True
-    )
-    robust: bool | None = setting(
-        None,
-        "The same as --method=robust. Default: yes for a one-hot head on a frozen backbone, except in a study.",
-        is_derived=True,
     )
     mode: str = original(
         "features", "Train a new head on the frozen backbone, all weights, or the network from nothing.", choices=MODES

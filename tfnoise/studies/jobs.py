@@ -83,8 +83,7 @@ class Planner:
         # The study's own flags name these, so its probes may execute them.
         own = (one for one in (cell.settings, cell.reference) if one)
         words += [f"--plugin={value}" for one in own for value in (one.model, one.method) if isinstance(value, PlugIn)]
-        # The papers train with neither.
-        words += [f"--no{name}" for name in ("balanced", "robust") if getattr(settings, name, False) is None]
+        words += ["--nobalanced"] if getattr(settings, "balanced", False) is None else []  # as the papers train
         words.append(f"--{'run_dir' if probe.command == 'transfer' else 'out_dir'}={folder}")
         name = f"{' '.join([probe.command, *probe.words])} on {cell.name}"
         return Job(name, probe.command, tuple(words), folder, (run, reference) if reference else (run,))

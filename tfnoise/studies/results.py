@@ -184,7 +184,6 @@ def _titled(command: str, flags: Mapping[str, Any]) -> str:
     defaults = {field.name: field.default for field in dataclasses.fields(PROBES[command])} | {
         "flip": True,
         "balanced": False,
-        "robust": False,
     }
     unnamed = {*_NEVER, *names_with(PROBES[command], Role.PLACE), "model_dir", "save", *METHODS.all_flags} - (
         {"source"} if not flags["dataset"] else set()

@@ -91,7 +91,7 @@ def _as_begun[S: RunSettings](
     idle = set(METHODS.all_flags) - METHODS.flags(settings.chosen_method).keys()
     then = {name: flags[name] for name in left_open if name not in idle}
     if "mode" in flags and "balanced" not in flags:  # a transfer of release 0.3
-        then |= {"balanced": False, "robust": False} | (
+        then |= {"balanced": False} | (
             {"model_dir": IMAGENET_WEIGHTS} if flags["model_dir"] == IMAGENET_WEIGHTS else {}
         )
     settings = dataclasses.replace(

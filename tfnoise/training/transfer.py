@@ -40,8 +40,6 @@ def transfer(settings: TransferSettings) -> dict[str, Any]:
 
     def build(settings: TransferSettings, selection: Selection) -> Trainer:
         defaults = {"model_dir": settings.model_dir or DINOV2_WEIGHTS, "balanced": settings.balanced is not False}
-        if settings.robust is None:  # only there is it known to lose nothing on clean labels
-            defaults["robust"] = not settings.method and (settings.mode, settings.target) == ("features", "Category")
         settings = settings.recast(TransferSettings, **defaults)
         size = Blueprint("", (), selection.dataset.rule, network_size=settings.network_size).seen
         return _trainer(settings, selection, devices, model or opened(settings, size))
