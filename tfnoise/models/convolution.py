@@ -172,3 +172,10 @@ def upsample_in_phases(phases: tf.Tensor, kernel: tf.Tensor, factor: int) -> tf.
         wide = tf.transpose(tf.reshape(wide, [9 * factor**2, 4 * factor**2, channels, filters]), [0, 2, 1, 3])
         wide = tf.reshape(wide, [3, 3, factor**2 * channels, 4 * factor**2 * filters])
     return convolve(phases, wide)
+
+
+def from_phases(phases: tf.Tensor, factor: int) -> tf.Tensor:
+    """`depth_to_space`, whose own kernel is several times slower on few channels."""
+    _, height, width, depth = phases.shape
+    rows = tf.transpose(tf.reshape(phases, [-1, width, factor, depth // factor]), [0, 2, 1, 3])
+    return tf.reshape(rows, [-1, factor * height, factor * width, depth // factor**2])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfnoise.models.convolution import is_plain, never_alone, upsample, upsample_in_phases
+from tfnoise.models.convolution import from_phases, is_plain, never_alone, upsample, upsample_in_phases
 from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, cast_like, fan_in_uniform
 from tfnoise.runtime.backend import keras, tf
 
@@ -80,7 +80,7 @@ class Conv2DTranspose(Layer):
             return upsample(values, kernel)
         held = round((values.shape[3] // channels) ** 0.5)
         if held > self.phases:
-            values = tf.nn.depth_to_space(values, held)
+            values = from_phases(values, held)
         return upsample_in_phases(values, kernel, self.phases)
 
 
@@ -112,7 +112,7 @@ class TensorHead(Head):
         for layer in self.decoder:
             values = layer(values, training=training)
         values = tf.cast(values, tf.float32)
-        return values if is_plain() else tf.nn.depth_to_space(values, 4)
+        return values if is_plain() else from_phases(values, 4)
 
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
         codebook = self.codebook.value
