@@ -90,7 +90,7 @@ def saved_step(trainer: Trainer, is_whole: bool = False) -> SavedStep:
         "reach": plan.recipe.augmentation.reach(train),
         "steps_per_call": STEPS_PER_CALL if stepper.resident else 1,
         "scored": _SCORED,
-        "rules": {name: [type(rule).__name__, vars(rule)] for name, rule in rules.items()},
+        "rules": {name: [type(rule).__name__, vars(rule)] for name, rule in rules.items() if rule},
         **{name: getattr(plan, name) for name in ("batch_size", "steps", "peak_rate")},
         **{name: getattr(plan.recipe, name) for name in ("label_smoothing", "shrunk_share")},
         **{name: getattr(plan.recipe.augmentation, name) for name in ("alternate_flips", "padding")},

@@ -97,7 +97,7 @@ def test_default_folders_keep_their_names(expected):
         given = TrainSettings(**settings)
         trainer = Trainer.of(given, select(given), choose_devices())
         assert (RunFolder(trainer).path.name == name) != given.robust  # a new robust run is another computation
-        trainer.plan_for(trainer.pass_bytes, revision=1)
+        trainer.plan_for(trainer.pass_bytes, revisions={})
         assert RunFolder(trainer).path.name == name
     planner = Planner(Path("study"))
     grid = cells(*expected["study"]["flags"])

@@ -108,12 +108,13 @@ class FeatureBatches(Batches):
     """The same draws, with a frozen backbone's float32 features in place of the images."""
 
     features: Callable[[Examples], np.ndarray]
+    width: int
 
     def dataset(self, steps: range, parts: int = 1, mine: Sequence[int] = (0,)) -> tf.data.Dataset:
-        size, width = self.size // parts, self.features(self.examples[:0]).shape[1]
+        size = self.size // parts
         batches = tf.data.Dataset.from_generator(
             lambda: ((self.features(part), part.labels, part.row) for part, *_ in self._shares(steps, size, mine)),
-            output_signature=(tf.TensorSpec([size, width]), *[tf.TensorSpec([size], tf.int64)] * 2),
+            output_signature=(tf.TensorSpec([size, self.width]), *[tf.TensorSpec([size], tf.int64)] * 2),
         )
         return _untuned(batches.prefetch(2 * len(mine)))
 

@@ -22,7 +22,8 @@ def condition_of(row: Measurement) -> Condition:
     is_robust, revision = values.pop("robust", False), values.pop("revision", None)
     method = values.get("method") or ("robust" if is_robust else "plain")
     values["method"] = " ".join(["robust of release 0.3" if method == "robust" and not revision else method, *flags])
-    return tuple((values | {"target": PurePath(values["target"]).name}).items())
+    target = PurePath(values["target"]).name + (" of release 0.3" if values.pop("old_recipe", None) else "")
+    return tuple((values | {"target": target}).items())
 
 
 def changed(condition: Condition, **values: Any) -> Condition:

@@ -12,6 +12,7 @@ from tfnoise.settings.base import Role
 from tfnoise.settings.choices import METHODS
 from tfnoise.settings.identity import derived, names_with
 from tfnoise.settings.plug_ins import short_name
+from tfnoise.settings.targets import recipe_revision
 from tfnoise.settings.training import TrainSettings, TransferSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
@@ -103,8 +104,14 @@ def _flags(path: Path, run: Run) -> dict[str, Any]:
         return _DEFAULTS | planned | dict(run.earlier[path.name][0].condition)
     description = read_json(path / run_files.DESCRIPTION)
     identity, flags = description["identity"], description["flags"]
-    revision = identity.get("revisions", {}).get("method")
-    observed = {"test_set": read_json(path / run_files.METRICS).get("test_set"), "revision": revision and str(revision)}
+    revisions = identity.get("revisions", {})
+    revision, recipe = revisions.get("method"), revisions.get("recipe", 1)
+    is_old = recipe < recipe_revision(flags["recipe"], flags["target"], len(description["classes"]))
+    observed = {
+        "test_set": read_json(path / run_files.METRICS).get("test_set"),
+        "revision": revision and str(revision),
+        "old_recipe": str(recipe) if is_old else None,
+    }
     if planned:
         return _DEFAULTS | planned | observed
     data = {"images": description["dataset"]["fingerprint"][:6]}  # tells apart two bakes under one name

@@ -18,6 +18,9 @@ class Rule(Protocol):
         """`step` is a float that counts from 1."""
 
 
+type RuleFor = Callable[[str, int], Rule | None]  # from a weight's name and its number of axes
+
+
 @dataclass(frozen=True)
 class SGD:
     """As in PyTorch: v = momentum v + g + decay w; w -= rate v."""
@@ -108,15 +111,16 @@ def _orthogonalised(matrix: tf.Tensor, iterations: int) -> tf.Tensor:
 
 
 class Optimizer:
-    """Applies to each weight the rule that `rule_for` gives for its name and its number of axes."""
+    """Applies to each weight the rule that `rule_for` gives for its name and its number of axes, if any."""
 
-    def __init__(self, weights: Mapping[str, keras.Variable], rule_for: Callable[[str, int], Rule]) -> None:
-        self.variables = [weight.value for weight in weights.values()]
+    def __init__(self, weights: Mapping[str, keras.Variable], rule_for: RuleFor) -> None:
         # Muon keeps a weight's norm, so it could never move a kernel that starts at zero.
-        self._rules = [rule_for(name, one.ndim if np.any(one.numpy()) else 1) for name, one in weights.items()]
+        axes = {name: one.ndim if np.any(one.numpy()) else 1 for name, one in weights.items()}
+        rules = {name: rule for name in weights if (rule := rule_for(name, axes[name]))}
+        self.variables, self._rules = [weights[name].value for name in rules], list(rules.values())
         self._slots = [
-            {f"optimizer.{name}.{slot}": tf.Variable(tf.zeros(weight.shape), False) for slot in rule.slots}
-            for (name, weight), rule in zip(weights.items(), self._rules, strict=True)
+            {f"optimizer.{name}.{slot}": tf.Variable(tf.zeros(weights[name].shape), False) for slot in rule.slots}
+            for name, rule in rules.items()
         ]
 
     def state(self) -> dict[str, tf.Variable]:

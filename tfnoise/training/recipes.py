@@ -16,9 +16,10 @@ from tfnoise.settings.choices import RECIPES
 from tfnoise.settings.training import RunSettings
 from tfnoise.training.devices import CPU_PASS_BYTES
 from tfnoise.training.methods.method import Method
-from tfnoise.training.optimizers import SGD, Adam, Muon, Rule
+from tfnoise.training.optimizers import SGD, Adam, Muon, Rule, RuleFor
 
 _PLAIN, _STRONG_SHIFT = Method(), 4
+_MANY_LABELS_FACTOR = 1.8
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Recipe:
     batch_size: Callable[[int], int]  # from the number of training images
     rate: Callable[[Network, int], float]  # the peak, from the batch size
     schedule: Callable[[tf.Tensor], tf.Tensor]  # the share of the peak, from the share of the steps that are done
-    rule: Callable[[str, int], Rule]  # from a weight's name and its number of axes
+    rule: RuleFor
     augmentation: Augmentation
     label_smoothing: float = 0.0
     warms_decoder: bool = False
+    has_linear_decoder: bool = False
     least_steps: int = 0  # unless the user sets the epochs
     tensor_factor: float = 1.0  # a tensor head learns more slowly, and gets this many times the epochs
     widens: bool = False  # takes the network's wider form, if it has one
@@ -59,6 +61,13 @@ def _fast_rule(name: str, axes: int) -> Rule:
     if name.startswith("head.output"):
         return Adam(0.03)
     return Muon() if axes > 1 and not name.startswith("head.") else Adam(0.1)
+
+
+def _linear_decoder_rule(name: str, axes: int) -> Rule | None:
+    """A decoder that trains spends its few weights on the easy classes: its loss falls, and so does the accuracy."""
+    if name.startswith("head.deconv"):
+        return None
+    return Muon(0.5) if name == "head.dense.weight" else _fast_rule(name, axes)
 
 
 FAST = Recipe(
@@ -142,6 +151,15 @@ class Plan:
 
 def recipe_for(network: Network, name: str | None = None) -> Recipe:
     return RECIPES[name or network.recipe]
+
+
+def revised(recipe: Recipe, revision: int) -> Recipe:
+    """`settings.targets.recipe_revision` says which runs take the second."""
+    if revision == 1:
+        return recipe
+    return dataclasses.replace(
+        recipe, revision=2, rule=_linear_decoder_rule, has_linear_decoder=True, tensor_factor=_MANY_LABELS_FACTOR
+    )
 
 
 def make_plan(

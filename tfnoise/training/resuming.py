@@ -101,7 +101,5 @@ def _as_begun[S: RunSettings](
     label_set = labels_of(run, description, dataset) if has_own_labels else None
     label_set = label_set or open_label_set(dataset, settings, trust_order=True)
     trainer = build(settings, select(settings, dataset, label_set))
-    trainer.plan_for(
-        description.get("pass_bytes", CPU_PASS_BYTES), description["identity"].get("revisions", {}).get("method", 1)
-    )
+    trainer.plan_for(description.get("pass_bytes", CPU_PASS_BYTES), description["identity"].get("revisions", {}))
     return trainer

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,12 +25,13 @@ from tfnoise.models.scoring import Scorer
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
 from tfnoise.settings.plug_ins import PlugIn, short_name
+from tfnoise.settings.targets import recipe_revision
 from tfnoise.settings.training import RunSettings, TrainSettings
 from tfnoise.storage.journal import Journal
 from tfnoise.training.devices import Devices
 from tfnoise.training.evaluation import recalibrate_batch_norm
 from tfnoise.training.methods.choosing import method_flags, method_for
-from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for
+from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for, revised
 from tfnoise.training.step import Stepper
 from tfnoise.training.trace import require_room
 from tfnoise.training.warm_up import warm_up_decoder
@@ -83,13 +84,16 @@ class Trainer:
         self._recipe, self._is_balanced = recipe, is_balanced
         self.plan_for(devices.pass_bytes)
 
-    def plan_for(self, pass_bytes: float, revision: int | None = None) -> None:
-        """The size of a pass changes what batch norm sees, so a run keeps that, and its method's revision."""
+    def plan_for(self, pass_bytes: float, revisions: Mapping[str, int] | None = None) -> None:
+        """The size of a pass changes what batch norm sees, so a run keeps that, and the `revisions` in its identity."""
+        latest = recipe_revision(self._recipe.name, self.settings.target, len(self.blueprint.classes))
+        recipe = revised(self._recipe, latest if revisions is None else min(latest, revisions.get("recipe", 1)))
+        revision = None if revisions is None else revisions.get("method", 1)
         train, network = self.selection.train, self.blueprint.network
         pixels = 1 if self.start.is_frozen else math.prod(self.blueprint.seen)
         self.pass_bytes, method = pass_bytes, method_for(self.settings, self.selection, revision)
         self.plan = make_plan(
-            self.settings, self._recipe, network, len(train), pixels, self.devices.replicas, pass_bytes, method
+            self.settings, recipe, network, len(train), pixels, self.devices.replicas, pass_bytes, method
         )
         if self.plan.traces:
             require_room(self.plan.steps, self.plan.batch_size)
@@ -179,7 +183,7 @@ class Trainer:
                 examples.sample(max(64, _ADAPTING_PIXELS // math.prod(self.blueprint.seen)), seed).pixels()
             )
         if isinstance(head, TensorHead) and self.plan.recipe.warms_decoder:
-            warm_up_decoder(head, seed)
+            warm_up_decoder(head, seed, self.plan.recipe.has_linear_decoder)
         if isinstance(head, OneHotHead) and self.start.source:  # a random head would first undo good features
             sample = examples.sample(most_for_ridge, seed)
             beliefs = self.plan.method.beliefs_for(sample.row)
@@ -195,7 +199,9 @@ class Trainer:
     def batches(self, examples: Examples) -> Batches:
         plan = self.plan
         batches = Batches(examples, plan.batch_size, plan.recipe.augmentation, bool(self.settings.flip), self._seed)
-        return FeatureBatches(**vars(batches), features=self.features) if self.start.is_frozen else batches
+        if not self.start.is_frozen:
+            return batches
+        return FeatureBatches(**vars(batches), features=self.features, width=self.classifier.backbone.width)
 
     def scores(self, examples: Examples) -> np.ndarray:
         if not self.start.is_frozen:
@@ -229,20 +235,22 @@ class Trainer:
                 shown.update(step - shown.n)
 
     def finish(self, batches: Batches, held_out_scale: float | None = None) -> None:
-        """Fits what gradients do not, from training images alone: batch norm's statistics, then the confidence.
+        """Fits what gradients do not: batch norm's statistics, then the confidence.
 
         The running statistics lag the weights by some ten steps, which in a short run is most of the way back.
         """
         size = self.plan.batch_size // (self.devices.replicas * self.plan.passes)
         count = max(1, min(_RECALIBRATING_IMAGES, self.plan.steps * batches.size // 2) // size)
-        batches, score = dataclasses.replace(batches, size=size), self._head if self.start.is_frozen else self._scorer
+        batches = dataclasses.replace(batches, size=size)
         inputs = (batch[0] for batch in batches.dataset(range(count)))
         recalibrate_batch_norm(self.classifier, inputs, tf.as_dtype(self.devices.precision))
-        scored = [(score(inputs), *rest) for inputs, *rest in batches.dataset(range(count, 2 * count))]
+        # A head alone soon has a few training images all right, and those then show no doubt. Beliefs do.
+        scale = held_out_scale if self.plan.method.beliefs_for(batches.examples.row[:1]) is None else None
+        self.classifier.score_scale.assign(scale or self._fitted_scale(batches, range(count, 2 * count)))
+
+    def _fitted_scale(self, batches: Batches, steps: range) -> float:
+        score = self._head if self.start.is_frozen else self._scorer
+        scored = [(score(inputs), *rest) for inputs, *rest in batches.dataset(steps)]
         scores, labels, index = map(np.concatenate, zip(*scored, strict=True))
-        beliefs, distinct = self.plan.method.beliefs_for(index), min(len(batches.examples), count * size)
-        if beliefs is not None:
-            scale = fit_scale(scores, beliefs, distinct)
-        else:  # a head alone soon has a few training images all right, and those then show no doubt
-            scale = held_out_scale or fit_scale(scores, labels, distinct)
-        self.classifier.score_scale.assign(scale)
+        beliefs = self.plan.method.beliefs_for(index)
+        return fit_scale(scores, labels if beliefs is None else beliefs, min(len(batches.examples), len(labels)))

@@ -11,11 +11,12 @@ import numpy as np
 from tfnoise.models.heads import TensorHead
 from tfnoise.models.layers import Random, training_pass
 from tfnoise.runtime.backend import tf
+from tfnoise.settings.targets import MOST_DRAWN
 from tfnoise.training.optimizers import Adam, Muon, Optimizer
 
 _RATE, _LATENT_NOISE, _MOST_STEPS = 0.12, 0.1, 1000
-_MOST_DRAWN = 10  # with more classes than this, the decoder learns only hints of their labels
 _HINT_STRENGTH = 0.3  # as a share of the labels' spread
+_LINEAR_OFFSET = 2.5  # in deviations above a ReLU's bend
 
 
 class _Lesson(NamedTuple):
@@ -23,7 +24,7 @@ class _Lesson(NamedTuple):
     shares: np.ndarray  # [N, K], of each label in what an input should decode to
 
 
-def warm_up_decoder(head: TensorHead, seed: int) -> None:
+def warm_up_decoder(head: TensorHead, seed: int, is_linear: bool = False) -> None:
     """Gives each class a random latent vector, and trains the decoder to move towards its label along that vector."""
     codebook, random = head.codebook.numpy(), np.random.default_rng(seed)
     classes, size = len(codebook), 32 if len(codebook) <= 32 else 64
@@ -33,6 +34,8 @@ def warm_up_decoder(head: TensorHead, seed: int) -> None:
 
     pupil = TensorHead(random, 1, codebook)  # a copy on one device: replicas would only repeat each other
     pupil.decoder[-1].bias.assign(codebook.mean(axis=(0, 1, 2)))
+    for norm in (layer.norm for layer in pupil.decoder if layer.norm and is_linear):
+        norm.offset.assign_add(tf.fill(norm.offset.shape, _LINEAR_OFFSET))
     weights = {weight.name: weight for layer in pupil.decoder for weight in layer.trainable_weights}
     optimizer = Optimizer(weights, lambda name, axes: Muon(0.6) if axes > 1 and ".output" not in name else Adam(0.3))
 
@@ -44,7 +47,7 @@ def warm_up_decoder(head: TensorHead, seed: int) -> None:
         optimizer.apply(tape.gradient(loss, optimizer.variables), _RATE * (1 - step / steps), step + 1)
 
     for step in range(steps):
-        lesson = _blends(random, latents, step, size) if classes <= _MOST_DRAWN else _hints(random, latents, size)
+        lesson = _blends(random, latents, step, size) if classes <= MOST_DRAWN else _hints(random, latents, size)
         update(*(tf.constant(values, tf.float32) for values in (*lesson, step)))
     for layer, taught in zip(head.decoder, pupil.decoder, strict=True):
         layer.set_weights(taught.get_weights())
