@@ -2,6 +2,7 @@ import os
 import socket
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import TINY, write_classes
 from hypothesis import settings
@@ -63,6 +64,16 @@ def split_folder(tmp_path_factory):
     write_classes(root / "train", each=24)
     write_classes(root / "test", each=7, seed=1)
     return root
+
+
+@pytest.fixture(scope="session")
+def many_classes(tmp_path_factory):
+    """Read-only: 40 classes, each of eight noisy copies of one 8 px pattern."""
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("source") / "patterns.npz"
+    labels = np.arange(320) % 40
+    images = random.integers(0, 150, (40, 8, 8, 3))[labels] + random.integers(0, 106, (320, 8, 8, 3))
+    np.savez(path, images=images.astype(np.uint8), labels=labels)
+    return path
 
 
 @pytest.fixture(scope="session")

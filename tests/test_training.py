@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 import subprocess
@@ -6,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_weights, flags, start, weights_of, write_classes
+from helpers import TINY, assert_same_weights, flags, start, stopped, weights_of, write_classes
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from tfnoise import api
@@ -14,11 +15,18 @@ from tfnoise.api import TrainSettings, UserError
 from tfnoise.models import precision
 from tfnoise.models.layers import training_pass
 from tfnoise.models.runs import read_weights
+from tfnoise.reporting.conditions import condition_of
 from tfnoise.runtime.backend import tf
 from tfnoise.settings.choices import NETWORKS
+from tfnoise.storage.files import read_json, write_json
+from tfnoise.studies.results import Run, measurements
 from tfnoise.train import COMMAND
-from tfnoise.training import optimizers, warm_up
+from tfnoise.training import optimizers, recipes, warm_up
+from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import make_plan, recipe_for
+from tfnoise.training.resuming import trainer_for
+from tfnoise.training.step import work_left
+from tfnoise.training.trainer import Trainer
 
 HEADS = ["Category", "Crypt_Gs2"]
 STANDALONE = """
@@ -153,6 +161,42 @@ def test_among_many_classes_the_warm_up_teaches_a_linear_map_of_one_strength(cla
     traces = (shares - 1 / classes) @ random.normal(size=(classes, 4096))
     assert traces.std() == pytest.approx(0.3, rel=0.05)
     np.testing.assert_allclose(inputs @ np.linalg.lstsq(inputs, traces)[0], traces, atol=1e-9)
+
+
+def test_many_tensor_labels_are_learnt_through_a_fixed_decoder(many_classes, monkeypatch):
+    monkeypatch.setattr(warm_up, "_MOST_STEPS", 60)
+    assert api.train(many_classes, **TINY | {"epochs": 6}, target="Crypt_Gs2", run_dir="new")["test_accuracy"] > 0.6
+    state, _ = read_weights(max(Path("new/checkpoints").glob("step-*")))
+    assert "optimizer.head.output.weight.mean" in state and not any("optimizer.head.deconv" in name for name in state)
+    about = read_json(shutil.copytree("new", Path("old")) / "run.json")
+    del about["identity"]["revisions"]
+    write_json(Path("old/run.json"), about)
+    rows = measurements({Path(run): Run() for run in ("old", "new")})
+    assert {dict(condition_of(row))["target"] for row in rows} == {"Crypt_Gs2", "Crypt_Gs2 of release 0.3"}
+
+
+def test_a_run_that_began_with_a_trained_decoder_keeps_it_and_its_length(many_classes, monkeypatch):
+    settings = TrainSettings(source=many_classes, target="Crypt_Gs2")
+    begin = functools.partial(trainer_for, settings, functools.partial(Trainer.of, devices=choose_devices()))
+    monkeypatch.setitem(vars(recipes.FAST), "least_steps", 0)
+    today = begin().plan
+    with monkeypatch.context() as then:
+        then.setattr("tfnoise.training.trainer.recipe_revision", lambda *_: 1)
+        with stopped(Trainer, "build"):
+            api.train(settings)
+    old = begin().plan
+    assert (old.epochs, today.epochs) == (5, 9)
+    assert old.recipe.rule("head.deconv2.weight", 4) == optimizers.Muon(0.03) and not old.recipe.has_linear_decoder
+
+
+def test_the_time_left_allows_for_the_larger_images_to_come():
+    shrinking = plan(recipe="accurate", steps=100)
+    assert work_left(shrinking, 10, 32) == pytest.approx(40 + 50 * (32 / 24) ** 2)
+    assert (work_left(shrinking, 60, 32), work_left(shrinking, 10, 16), work_left(plan(steps=100), 10, 32)) == (
+        40,
+        90,
+        90,
+    )
 
 
 def test_float16_skips_a_step_that_overflows_and_halves_the_scale(split_folder, monkeypatch, capsys):

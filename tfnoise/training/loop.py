@@ -13,7 +13,7 @@ from tfnoise.training.board import Board
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan
 from tfnoise.training.run_folder import Progress, RunFolder
-from tfnoise.training.step import Stepper
+from tfnoise.training.step import Stepper, work_left
 
 _CALLS_PER_REPORT, _SECONDS_PER_REPORT = 20, 2.0
 _LEAST_STEPS_PER_POINT = 50
@@ -81,7 +81,7 @@ class Loop:
                 speed = taken * plan.batch_size / elapsed
                 if progress.step > first + 1:  # the first step builds the graph
                     if not timed_steps:
-                        self._foretell((plan.steps - progress.step) * plan.batch_size / speed)
+                        self._foretell(progress.step, elapsed / taken)
                     stepping, timed_steps = stepping + elapsed, timed_steps + taken
                 progress.images_per_second = timed_steps * plan.batch_size / stepping if timed_steps else speed
                 shown.set_postfix(loss=f"{loss:.3g}", accuracy=f"{accuracy:.1%}", refresh=False)
@@ -121,7 +121,9 @@ class Loop:
         values["learning_rate"] = self._plan.rate(progress.step - 1)
         board.scalars(values | ({"images_per_second": speed} if speed else {}), step)
 
-    def _foretell(self, seconds: float) -> None:
+    def _foretell(self, step: int, step_seconds: float) -> None:
+        rule = self._batches.examples.rule
+        seconds = step_seconds * work_left(self._plan, step, min(rule.height, rule.width))
         say(f"Training will take about {duration(seconds)}.")
         if self._devices.kind == "CPU" and self._plan.recipe.is_published:
             say(

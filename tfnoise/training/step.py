@@ -22,7 +22,7 @@ from tfnoise.training.team import Team
 
 STEPS_PER_CALL = 32  # of images that are on the device, whose steps can be shorter than a call from Python
 _STATISTICS_RATE = 0.1  # PyTorch's batch norm momentum
-_LEAST_SIDE_TO_SHRINK = 28
+_LEAST_SIDE_TO_SHRINK, _SHRUNK_SIDE = 28, 0.75
 
 
 class Clock(NamedTuple):
@@ -172,6 +172,14 @@ def _spans(steps: range, length: int, stops: Collection[int]) -> Iterator[range]
         yield from (range(first, min(first + length, stop)) for first in range(start, stop, length))
 
 
+def work_left(plan: Plan, step: int, side: int) -> float:
+    """After one or more steps, in units of the last one's work, where the images' shorter side is `side`."""
+    shrunk = _shrunk_steps(plan)
+    if step > shrunk or side < _LEAST_SIDE_TO_SHRINK:
+        return plan.steps - step
+    return shrunk - step + (plan.steps - shrunk) / _SHRUNK_SIDE**2
+
+
 def _shrunk_steps(plan: Plan) -> int:
     return math.ceil(plan.recipe.shrunk_share * plan.steps)
 
@@ -180,4 +188,4 @@ def _shrunk(images: tf.Tensor) -> tf.Tensor:
     """Three quarters of the side, which is about half the work. Tiny images have nothing to spare."""
     if min(images.shape[1:3]) < _LEAST_SIDE_TO_SHRINK:
         return images
-    return tf.image.resize(tf.cast(images, tf.float32), [side * 3 // 4 for side in images.shape[1:3]])
+    return tf.image.resize(tf.cast(images, tf.float32), [int(side * _SHRUNK_SIDE) for side in images.shape[1:3]])
