@@ -48,7 +48,10 @@ def batch(chances=CHANCES, labels=LABELS, progress=1.0, state=None, **more):
     [
         (baselines.GeneralisedCrossEntropy(0.7), [(1 - 0.7**0.7) / 0.7, (1 - 0.25**0.7) / 0.7]),
         (baselines.GeneralisedCrossEntropy(1), [0.3, 0.75]),
-        (baselines.SquaredError(), scipy.special.huber(1, np.log(CHANCES) + 3 - np.eye(3)[LABELS]).mean(axis=1)),
+        (
+            baselines.SquaredError(),
+            48 * scipy.special.huber(1, (np.log(CHANCES) + 3) / 48**0.5 - np.eye(3)[LABELS]).mean(axis=1),
+        ),
         (
             baselines.SymmetricCrossEntropy(0.1, 2),
             [-0.1 * math.log(0.7) + 2 * (4 * 0.2 + 4 * 0.1), -0.1 * math.log(0.25) + 2 * (4 * 0.25 + 4 * 0.5)],
@@ -304,3 +307,8 @@ def test_there_is_no_second_round_if_every_doubt_may_be_the_judges_own_mistake()
         found = mock.Mock(classes=np.arange(2), beliefs=beliefs, noise_rate_interval=(least, 0.2))
         with mock.patch.object(robust, "find_issues", return_value=found):
             assert (robust.Robust().lesson(trained) is not None) == has_lesson
+
+
+def test_squared_error_keeps_up_with_cross_entropy_on_many_classes(many_classes):
+    plain, squared = (api.train(many_classes, **TINY | {"epochs": 6}, method=name) for name in ("plain", "squared"))
+    assert squared["test_accuracy"] > 0.8 * plain["test_accuracy"] > 0.6

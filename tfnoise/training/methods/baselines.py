@@ -10,6 +10,7 @@ from tfnoise.runtime.backend import tf
 from tfnoise.training.methods.method import Batch, Method
 
 _LOG_OF_ZERO, _LEAST_CHANCE = -4.0, 1e-4
+_SQUARED_UNIT = 4  # the logit that stands for an output of 1, over the root of the number of classes
 
 
 def _log_chance(batch: Batch) -> tf.Tensor:
@@ -81,7 +82,11 @@ class Mixup(Method):
 
 
 class SquaredError(Method):
-    """One-hot labels under the loss of tensor labels, as a control for them (Hui and Belkin 2021)."""
+    """One-hot labels under the loss of tensor labels, as a control for them (Hui and Belkin 2021).
+
+    The recipes' steps are sized for logits. Among many classes, they would swamp outputs that run only from 0 to 1.
+    """
 
     def loss(self, batch: Batch) -> tf.Tensor:
-        return smooth_l1(batch.logits - batch.one_hot)
+        unit = _SQUARED_UNIT * batch.logits.shape[1] ** 0.5
+        return unit**2 * smooth_l1(batch.logits / unit - batch.one_hot)
