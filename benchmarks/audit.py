@@ -8,7 +8,7 @@ import argparse
 import csv
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,12 +39,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--least_images", type=int, default=0, help="skip smaller draws")
-    parser.add_argument("--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="leave out the others")
+    parser.add_argument("--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="`people` has one")
     options = parser.parse_args()
     print(hardware(), "\n")
     if options.task in ("draws", "people"):
-        draw = _draw if options.task == "draws" else _peoples_draw
-        return draws(options.data, options.sets, options.draws, options.least_images, draw)
+        cases = _draws(options.data, options.sets) if options.task == "draws" else _peoples_draws(options.data)
+        return draws(cases, options.draws, options.least_images)
     if options.task == "reviewer":
         return reviewer(options.data)
     print_table(["Labels", "AUROC", "F1", "Estimated noise", "95% interval", "True noise"], [])
@@ -141,6 +141,10 @@ def _some_of_each(
     ]
 
 
+def _draws(data: Path, sets: list[str]) -> Iterator[Case]:
+    return (_draw(data, name, seed) for seed, name in enumerate(itertools.cycle(sets)))
+
+
 def _draw(data: Path, name: str, seed: int) -> Case:
     """2 to 30 classes of 10 to 300 images, a quarter of them clean. Half have a judge that is weakened on purpose."""
     random = np.random.default_rng([seed, 1])
@@ -155,20 +159,22 @@ def _draw(data: Path, name: str, seed: int) -> Case:
     return Case(name, features, truth, _misplaced(truth, rate, random, to_next=random.random() < 0.25))
 
 
-def _peoples_draw(data: Path, name: str, seed: int) -> Case:
+def _peoples_draws(data: Path) -> Iterator[Case]:
     """CIFAR-100N's own labels, among a class and the 3 to 24 that people most confuse with it."""
-    random, (_, features, truth, labels, _) = np.random.default_rng([seed, 2]), _peoples(data, *PEOPLE[-1])
+    name, features, truth, labels, _ = _peoples(data, *PEOPLE[-1])
     pairs = count_pairs(truth, labels, truth.max() + 1)
-    classes = np.argsort(-random.choice(pairs + pairs.T))[: random.integers(4, 26)]
-    is_open = (np.arange(len(truth)) % 2 == 1) & np.isin(labels, classes)
-    rows = np.concatenate(_some_of_each(truth, classes, is_open, random))
-    given = np.unique(labels[rows])
-    rows = rows[np.isin(truth[rows], given)]
-    return Case(name, features[rows], *np.searchsorted(given, [truth[rows], labels[rows]]))
+    for seed in itertools.count():
+        random = np.random.default_rng([seed, 2])
+        classes = np.argsort(-random.choice(pairs + pairs.T))[: random.integers(4, 26)]
+        is_open = (np.arange(len(truth)) % 2 == 1) & np.isin(labels, classes)
+        rows = np.concatenate(_some_of_each(truth, classes, is_open, random))
+        given = np.unique(labels[rows])
+        rows = rows[np.isin(truth[rows], given)]
+        yield Case(name, features[rows], *np.searchsorted(given, [truth[rows], labels[rows]]))
 
 
-def draws(data: Path, sets: list[str], count: int, least_images: int, draw: Callable[..., Case]) -> None:
-    rows, cases = [], (draw(data, sets[seed % len(sets)], seed) for seed in range(_TRIES * count))
+def draws(cases: Iterator[Case], count: int, least_images: int) -> None:
+    rows, cases = [], itertools.islice(cases, _TRIES * count)
     for case in itertools.islice((case for case in cases if len(case.truth) >= least_images), count):
         found = api.find_issues(case.labels, features=case.features)
         accuracy = np.mean(found.probabilities.argmax(axis=1) == case.truth)

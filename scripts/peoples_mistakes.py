@@ -87,7 +87,7 @@ def _shares_in_cluster(source: Flags, noises: Mapping[str, Flags]) -> dict[str, 
     """Of each noise's wrong labels, those in the true class's WordNet cluster."""
     clusters = api.make_labels(**source, **noises["WordNet"])["clusters"]
     numbers = {name: number for number, names in enumerate(clusters) for name in names}
-    cluster_of = np.array([numbers[name] for name in select(api.TrainSettings(**source)).dataset.classes])
+    cluster_of = np.array([numbers[name] for name in api.open_dataset(**source).classes])
     shares = {}
     for name, flags in noises.items():
         if flags:

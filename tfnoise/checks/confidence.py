@@ -26,16 +26,6 @@ def fit_scale(scores: np.ndarray, labels: np.ndarray, distinct_images: int) -> f
     return middle
 
 
-def surest(scores: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """Of the rows on which each class wins, that share where it wins by most; and their classes."""
-    predicted, (second, first) = scores.argmax(axis=1), np.partition(scores, -2, axis=1)[:, -2:].T
-    rows = np.lexsort((second - first, predicted))
-    predicted = predicted[rows]
-    places = np.arange(len(rows)) - np.searchsorted(predicted, predicted)
-    is_sure = places < share * np.bincount(predicted)[predicted]
-    return rows[is_sure], predicted[is_sure]
-
-
 def calibration_error(confidences: np.ndarray, correct: np.ndarray) -> float:
     """The expected gap between confidence and accuracy, over equal bins of confidence."""
     bins = np.minimum(confidences * _BINS, _BINS - 1).astype(np.int64)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _LEAST_OVERLAP, _LEAST_IMAGES, _MOST_PAIRS = 0.5, 10, 20
+_COIN, _COIN_ERRORS = (0.75, 0.9), 3  # the least overlap of classes that a judge cannot tell apart
 
 
 class Pair(NamedTuple):
@@ -15,12 +16,19 @@ class Pair(NamedTuple):
 
 def confused_pairs(probabilities: np.ndarray, beliefs: np.ndarray) -> list[Pair]:
     """The worst first. It goes by the true classes, as far as they are known, so wrong labels are no overlap."""
-    found = np.triu(overlaps((beliefs.T @ probabilities).astype(np.float64)))
+    found = np.triu(_overlaps((beliefs.T @ probabilities).astype(np.float64)))
     pairs = [Pair(one, other, float(found[one, other])) for one, other in np.argwhere(found >= _LEAST_OVERLAP).tolist()]
     return sorted(pairs, key=lambda pair: -pair.overlap)[:_MOST_PAIRS]
 
 
-def overlaps(taken: np.ndarray) -> np.ndarray:
+def alike(taken: np.ndarray) -> np.ndarray:
+    """[K, K] mask of the pairs on which the judge may do no better than a coin. `taken` is as for `_overlaps`."""
+    sizes = taken.sum(axis=1)
+    errors = np.sqrt(np.add.outer(1 / sizes, 1 / sizes)) / 2  # of a coin's overlap
+    return _overlaps(taken) >= (1 - _COIN_ERRORS * errors).clip(*_COIN)
+
+
+def _overlaps(taken: np.ndarray) -> np.ndarray:
     """[K, K], from the number of each class's images that the judge takes for each class."""
     own, sizes = taken.diagonal()[:, None], taken.sum(axis=1, keepdims=True)
     crossing = taken / (taken + own + 1e-9)

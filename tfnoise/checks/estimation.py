@@ -14,10 +14,11 @@ LEAST_IMAGES = 3  # of a class, to judge it
 MOST_SCORES, MOST_CLASSES = 100_000_000, 2000  # images × classes; several arrays of that size are in memory
 FLAGGED_ABOVE = 0.5
 _ROUNDS, _POINTS, _DRAWS = 5, 9, 20_000
+_EARLY_ROUND = 1  # the first whose pairs of classes were counted from beliefs
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
-_WEAK_AND_STRONG, _MOST_SAMPLED = (0.85, 0.93), 5000  # a judge's estimated accuracy; rows
+_WEAK_AND_STRONG = 0.85, 0.93  # a judge's estimated accuracy
 _SURE_LURES, _SUSPECT_LURES = (0.1, 0.2), (0.25, 0.3)  # the first for a weak and for a strong judge
 
 
@@ -73,30 +74,23 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
     mixture, targets = Mixture(labels, training, classes), _one_hot(labels, classes)
     posteriors: list[Posterior] = []
     kept = _FEW_FOR_A_CLASS / (_FEW_FOR_A_CLASS + training / classes)  # a judge of few images soon convinces itself
-    shares = (np.bincount(labels[train]) / training).astype(np.float32)
-    for _ in range(_ROUNDS):
+    for number in range(_ROUNDS):
         mixture.observe(judge(targets) if callable(judge) else judge.astype(np.float32))
-        if not posteriors:
+        if number == 0:
             if mixture.skill() < _LEAST_SKILL:
                 return _without_a_judge(labels, training, classes)
-            mixture.count_first_pairs()
+            mixture.begin()
         posteriors.append(mixture.posterior(train))
-        point = posteriors[-1].centre()
-        sureness = mixture.chances([point], train[:: 1 + training // _MOST_SAMPLED])[0].max(axis=1).mean()
-        # Taught its own guesses, a weak judge merges look-alikes. So there a doubted label gives way to all classes.
-        guessed, beliefs = np.float32(np.interp(sureness, _WEAK_AND_STRONG, (0, 1))), mixture.update(point)
-        doubted = (1 - kept) * (1 - beliefs[train, labels[train]])
-        beliefs[train, labels[train]] = 0
-        np.outer((1 - guessed) * doubted, shares, out=targets[:training])
-        targets[:training] += np.multiply(beliefs, np.float32(guessed * (1 - kept)), out=beliefs)
-        targets[train, labels[train]] += 1 - doubted
+        beliefs, accuracy = mixture.update(posteriors[-1].centre())
+        if callable(judge) and number < _ROUNDS - 1:
+            _write_targets(targets[:training], beliefs, labels[train], kept, accuracy)
     del targets, beliefs
     posterior = mixture.posterior(train)
     probabilities, beliefs = mixture.chances(posterior.typical(_POINTS), train)
     rate, accuracy = float(doubts(beliefs, labels[train]).mean()), float(probabilities.max(axis=1).mean())
     disagreement = float(np.mean(probabilities.argmax(axis=1) != labels[train]))
     # So with few images, the interval also reaches to that of an early judge, which had learnt little from beliefs.
-    early, last = (np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[1], posterior))
+    early, last = (np.array(_interval(one, accuracy, disagreement)) for one in (posteriors[_EARLY_ROUND], posterior))
     ends = [*last.tolist(), *(last + min(1.0, 4 * kept) ** 2 * (early - last)).tolist()]
     # Of mistakes that are strongly lured, some may be the judge's own: up to half as many again as it expects.
     hidden = float(np.interp(posterior.lure, _SUSPECT_LURES, (0, (1 - accuracy) / 2)))
@@ -107,6 +101,19 @@ def _estimate(judge: Judge | np.ndarray, labels: np.ndarray, training: int, clas
             np.vstack, zip((probabilities, beliefs), mixture.chances(points, test), strict=True)
         )
     return Estimate(probabilities, beliefs, rate, interval, accuracy, np.zeros(0, int))
+
+
+def _write_targets(targets: np.ndarray, beliefs: np.ndarray, labels: np.ndarray, kept: float, accuracy: float) -> None:
+    """What the judge learns next: the labels for the share `kept`, and else the beliefs, which this overwrites.
+
+    Taught its own guesses, a weak judge merges look-alikes. So there a doubted label gives way to all classes.
+    """
+    own, guessed = (np.arange(len(labels)), labels), np.float32(np.interp(accuracy, _WEAK_AND_STRONG, (0, 1)))
+    doubted, shares = (1 - kept) * (1 - beliefs[own]), (np.bincount(labels) / len(labels)).astype(np.float32)
+    beliefs[own] = 0
+    np.outer((1 - guessed) * doubted, shares, out=targets)
+    targets += np.multiply(beliefs, np.float32(guessed * (1 - kept)), out=beliefs)
+    targets[own] += 1 - doubted
 
 
 def _without_a_judge(labels: np.ndarray, training: int, classes: int) -> Estimate:

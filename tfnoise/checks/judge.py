@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfnoise.checks.embedding import Embedding
+from tfnoise.checks.groups import places_in_group
 from tfnoise.checks.neighbours import Neighbours
 from tfnoise.checks.ridge import Regression
 
@@ -73,6 +74,4 @@ def _fair_sample(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     if len(rows) <= _MOST_FITTED:
         return rows
     rows = np.random.default_rng(0).permutation(rows)
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    places = np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows])
-    return np.sort(rows[np.argsort(places, kind="stable")[:_MOST_FITTED]])
+    return np.sort(rows[np.argsort(places_in_group(labels[rows]), kind="stable")[:_MOST_FITTED]])

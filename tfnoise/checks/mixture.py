@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfnoise.checks.confidence import softmax, surest
-from tfnoise.checks.confusion import overlaps
+from tfnoise.checks.confidence import softmax
+from tfnoise.checks.confusion import alike
+from tfnoise.checks.surest import SHARE, surest
 from tfnoise.labels.noise import count_pairs
 
 _GRID, _ZOOMS, _NEGLIGIBLE = (9, 13, 5), 3, 7  # points on each axis; nats below the best
@@ -23,8 +24,7 @@ _ODDS_CENTRE, _ODDS_SPREAD = -1.5, 2.0
 _MOST_FITTED, _MOST_TRUSTED = 10_000, 1000  # rows. Past the second, the model's own faults outweigh chance
 _PRIOR_MISTAKES = 0.1, 0.3, 1, 3, 10, 1e4  # for each pair of classes
 _PAIRS_COST = 0.06  # nats for each class, over the root of that: a judge's own confusions look like such mistakes
-_SUREST_SHARE, _LEAST_SURE = 0.25, 2  # of a class; mistakes of one pair among those
-_COIN, _COIN_ERRORS = (0.75, 0.9), 3  # the least overlap of classes that a judge cannot tell apart
+_LEAST_SURE = 2  # mistakes of one pair, among the images on which the judge is surest
 _LARGE_CLASS = 80
 _SMALL_CLASS = 15  # images, at which the labels have half the say in a class's size
 _SCORES_AT_ONCE, _MIDDLE = 2_000_000, 25
@@ -99,24 +99,22 @@ class Mixture:
         chance = np.bincount(labels)[verdicts].mean() / len(labels)
         return float((np.mean(verdicts == labels) - chance) / np.sqrt(chance * (1 - chance) / len(labels)))
 
-    def count_first_pairs(self) -> None:
-        """Where the judge is surest, and so is most likely right.
-
-        A judge learns mistakes that all go to one class as doubts of its own, which would then explain them away.
-        Two names for one class are no such mistakes: with enough images, it would invent a difference between them.
-        """
-        labels, scores, classes = self._labels[: self._training], self._scores[: self._training], len(self._bias)
-        taken = count_pairs(labels, scores.argmax(axis=1), classes)
-        sizes = taken.sum(axis=1)
-        errors = np.sqrt(np.add.outer(1 / sizes, 1 / sizes)) / 2  # of an overlap, were the judge a coin
-        is_alike = overlaps(taken) >= (1 - _COIN_ERRORS * errors).clip(*_COIN)
+    def begin(self) -> None:
+        """Takes from the first scores what later rounds could not find by themselves."""
+        labels, scores = self._labels[: self._training], self._scores[: self._training]
+        taken = count_pairs(labels, scores.argmax(axis=1), len(self._bias))
+        is_alike, sizes = alike(taken), taken.sum(axis=1)
+        # Two names for one class are no mistakes. With enough images, a judge would invent a difference between them.
         self._others &= ~(is_alike & (np.minimum.outer(sizes, sizes) >= _LARGE_CLASS))
-        rows, verdicts = surest(scores, _SUREST_SHARE)
-        counts = count_pairs(verdicts, labels[rows], classes)
-        is_counted = (self._others & ~is_alike & (counts >= _LEAST_SURE))[verdicts, labels[rows]]
+        self._count_first_pairs(scores, labels, ~is_alike)
+
+    def _count_first_pairs(self, scores: np.ndarray, labels: np.ndarray, is_distinct: np.ndarray) -> None:
+        """A judge learns mistakes that all go to one class as doubts of its own, which would then explain them away."""
+        rows, verdicts, counts = surest(scores, labels)
+        is_counted = (verdicts != labels[rows]) & (is_distinct & (counts >= _LEAST_SURE))[verdicts, labels[rows]]
         if is_counted.any():
-            self._mistakes[rows[is_counted], verdicts[is_counted]] = 1 / _SUREST_SHARE
-            self._sum_mistakes(counts.sum(axis=1) / _SUREST_SHARE)
+            self._mistakes[rows[is_counted], verdicts[is_counted]] = 1 / SHARE
+            self._sum_mistakes(counts.sum(axis=1) / SHARE)
             self._prior = max(_PRIOR_MISTAKES[0], float(self._pairs.mean()))  # as many again may go anywhere
 
     def posterior(self, rows: np.ndarray, like: Point | None = None) -> Posterior:
@@ -164,11 +162,14 @@ class Mixture:
                 beliefs[part] += joint / (len(points) * joint.sum(axis=1, keepdims=True))
         return truths, beliefs
 
-    def update(self, point: Point) -> np.ndarray:
-        """Counts the mistakes of each pair of classes, and corrects a judge that favours some. Returns the beliefs."""
+    def update(self, point: Point) -> tuple[np.ndarray, float]:
+        """Counts the mistakes of each pair of classes, and corrects a judge that favours some.
+
+        Returns the beliefs, and how often the judge expects to be right.
+        """
         rows = np.arange(self._training)
         labels, (truths, beliefs) = self._labels[rows], self.chances([point], rows)
-        sizes = beliefs.sum(axis=0, dtype=np.float64)
+        sizes, accuracy = beliefs.sum(axis=0, dtype=np.float64), float(truths.max(axis=1).mean())
         # Left to itself, a small class that is hard to tell from a large one would dwindle to nothing.
         counts = np.bincount(labels, minlength=len(sizes))
         wanted = sizes + (counts - sizes) * _SMALL_CLASS / (_SMALL_CLASS + counts)
@@ -192,7 +193,7 @@ class Mixture:
             )
 
         self._prior = max(_PRIOR_MISTAKES, key=evidence)
-        return beliefs
+        return beliefs, accuracy
 
     def _sum_mistakes(self, sizes: np.ndarray) -> None:
         self._pairs = sums_by_label(self._mistakes, self._labels[: self._training]).T

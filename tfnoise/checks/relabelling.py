@@ -5,10 +5,10 @@ The audit's estimator needs scores that never saw the label. On these it finds a
 
 import numpy as np
 
-from tfnoise.checks.confidence import softmax, surest
-from tfnoise.labels.noise import count_pairs
+from tfnoise.checks.confidence import softmax
+from tfnoise.checks.surest import surest
 
-_SUREST_SHARE, _SCALES, _MOST_FOR_THE_SCALE = 0.25, np.geomspace(0.5, 8, 25), 10_000
+_SCALES, _MOST_FOR_THE_SCALE = np.geomspace(0.5, 8, 25), 10_000
 
 
 def true_class_chances(scores: np.ndarray, labels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -21,9 +21,8 @@ def true_class_chances(scores: np.ndarray, labels: np.ndarray, matrix: np.ndarra
 
 
 def surest_matrix(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[true, given], counted where the network is surest of each class, and so is most likely right."""
-    classes, (rows, predicted) = scores.shape[1], surest(scores, _SUREST_SHARE)
-    counts = count_pairs(predicted, labels[rows], classes).astype(float)
+    """[true, given], counted where the network is surest of each class."""
+    classes, counts = scores.shape[1], surest(scores, labels).counts.astype(float)
     # Among many classes most mistakes are never counted, so each row also gets K images' worth of uniform noise.
     rate = (counts.sum() - counts.trace() + 0.5) / (counts.sum() + 1)
     counts += classes * np.where(np.eye(classes), 1 - rate, rate / (classes - 1))

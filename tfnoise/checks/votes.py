@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfnoise.checks.groups import places_in_group
+
 _ROUNDS = 5
 _CANDIDATES = 8  # classes that are weighed one by one for an image, besides those with a vote
 _LAPSES = 0.02  # a first guess at the share of images on which the judge is blind, however sure it seems
 # How many labels an expectation counts for: that an annotator is like the others, and those that `_shrunk` tries.
 _RATE_PRIOR, _STRENGTHS = 10.0, (30.0, 100.0, 300.0, 1000.0, 3000.0)
 # The same, beside an image's other votes. With fewer, a blind judge could pass for a crowd that is always misled.
-_INDEPENDENCES = (15.0, 30.0, 100.0, 1e6)
-# People with so little independence err on the images that are hard, which the matrices cannot see. Their votes
-# then count for less. This was chosen on the even ids of CIFAR-10N.
-_MISLED, _SAY_IF_MISLED = 100.0, 0.7
+_INDEPENDENCES = (*np.geomspace(15, 2000, 15).tolist(), 1e6)
+# People with little independence err on the images that are hard, which the matrices cannot see. Their votes then
+# count for less. The least say was chosen on the even ids of CIFAR-10N.
+_MISLED_AND_NOT, _SAYS = np.log([100, 1000]), (0.7, 1.0)
 _MOST_COMPARED = 300_000
 
 
@@ -73,8 +75,8 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
     matrices = _Matrices(Votes(*(np.repeat(column, repeats) for column in votes)), truths[claims], probabilities)
 
     # Polya's urn: an image that misled one annotator is likelier to mislead the next in the same way.
-    echoes = _earlier(votes.images * classes + votes.labels)
-    urn = np.repeat(echoes, repeats), np.repeat(_earlier(votes.images), repeats)
+    echoes = places_in_group(votes.images * classes + votes.labels)
+    urn = np.repeat(echoes, repeats), np.repeat(places_in_group(votes.images), repeats)
     judged = probabilities[images, truths].astype(np.float64)
     judged_rest = np.sum(probabilities, axis=1, where=~is_candidate, dtype=np.float64)
     totals, lapses = np.bincount(votes.annotators), _LAPSES
@@ -88,7 +90,7 @@ def consensus(votes: Votes, probabilities: np.ndarray) -> Posterior:
         prior, rest_prior = seeing * judged + blind, seeing * judged_rest + blind * (classes - sizes) + 1e-300
         chances = matrices.chances(weights[claims], errors, usual)
         apart = _best(_INDEPENDENCES, *urn, chances, weights[claims])
-        say = 1 if left or apart > _MISLED else _SAY_IF_MISLED  # any sooner, it would confirm itself
+        say = 1 if left else np.interp(np.log(apart), _MISLED_AND_NOT, _SAYS)  # any sooner, it would confirm itself
         logs = np.log(prior) + say * np.bincount(claims, np.log(chances + urn[0] / apart), len(images))
         strays = np.log(errors[votes.annotators] / (classes - 1) + echoes / apart)
         rest_logs = np.log(rest_prior) + say * np.bincount(votes.images, strays, count)
@@ -141,13 +143,6 @@ def _best(strengths: Sequence[float], *arrays: np.ndarray) -> float:
     """How many labels the expectation should count for, to predict each claim from the others."""
     hits, counts, expected, weights = (one[:: len(one) // _MOST_COMPARED + 1] for one in arrays)
     return max(strengths, key=lambda strength: weights @ np.log((hits + strength * expected) / (counts + strength)))
-
-
-def _earlier(groups: np.ndarray) -> np.ndarray:
-    """How many of each one's group come before it."""
-    order, counts = np.argsort(groups, kind="stable"), np.empty_like(groups)
-    counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return counts
 
 
 def _odds(chances: np.ndarray) -> np.ndarray:
