@@ -159,7 +159,8 @@ QUESTIONS = (
     Question(
         "Do they resist label noise?",
         "Neither paper asks this. Test accuracy on CIFAR-100 at 40% noise; a label resists noise if it keeps a larger "
-        "share of its own clean accuracy. With 100 classes, tensor labels are far from trained in a run this short.",
+        "share of its own clean accuracy. With 100 classes, tensor labels are far from trained in a run this short. "
+        "These runs had release 0.3's recipe, which learns them more slowly still.",
         list(_tensors_under_noise()),
     ),
 )
