@@ -172,3 +172,11 @@ def test_the_interval_reaches_zero_where_the_flags_may_be_the_judges_own_mistake
     chances = softmax(scores * np.where(random.random((3000, 1)) < 0.15, 0.6, 3))
     truth = (chances.cumsum(axis=1) < random.random((3000, 1))).sum(axis=1)
     assert api.find_issues(truth, probabilities=softmax(scores)).noise_rate_interval[0] == 0
+
+
+def test_the_interval_reaches_past_the_disagreements_where_people_err_as_the_judge_does():
+    """People see what the judge sees, and a little noise, so most of their mistakes are its own too."""
+    (scores, truth), random = judged(3000, 0), np.random.default_rng(0)
+    labels = (scores + random.gumbel(size=scores.shape) * 0.6 + 0.5 * np.eye(20)[truth]).argmax(axis=1)
+    found = api.find_issues(labels, probabilities=softmax(scores))
+    assert np.mean(labels != scores.argmax(axis=1)) + 0.02 < min(found.noise_rate_interval[1], np.mean(labels != truth))

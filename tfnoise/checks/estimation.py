@@ -16,10 +16,11 @@ FLAGGED_ABOVE = 0.5
 _ROUNDS, _POINTS, _DRAWS = 5, 9, 20_000
 _EARLY_ROUND = 1  # the first whose pairs of classes were counted from beliefs
 _UNMODELLED = 0.11  # the rate's standard error from faults of the model, as a share of the judge's own error rate
+_SHARED = 0.25  # of the judge's error rate: mistakes that people and the judge may have in common
 _FEW_FOR_A_CLASS = 25  # images, at which the judge learns as much from the labels as from its own beliefs
 _LEAST_SKILL, _USUAL_RATE = 2.5, 0.1
 _WEAK_AND_STRONG = 0.85, 0.93  # a judge's estimated accuracy
-_SURE_LURES, _SUSPECT_LURES = (0.1, 0.2), (0.25, 0.3)  # the first for a weak and for a strong judge
+_SURE_LURES, _SUSPECT_LURES = (0.05, 0.2), (0.25, 0.3)  # the first for a weak and for a strong judge
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,7 @@ def _interval(posterior: Posterior, accuracy: float, disagreement: float) -> tup
         posterior.rates[drawn], np.hypot(posterior.spreads[drawn], errors * (_UNMODELLED + errors / 4))
     )
     low, middle, high = np.quantile(rates, [0.025, 0.5, 0.975])
-    # Mistakes that follow the judge's own doubts cannot be told from them, so then any disagreement may be one.
+    # Mistakes that follow the judge's own doubts cannot be told from them, so then any disagreement may be one,
+    # and so may some of the labels that it agrees with.
     lured = min(1.0, posterior.lure / float(np.interp(accuracy, _WEAK_AND_STRONG, _SURE_LURES)))
-    return float(low), float(max(high, middle + lured * (disagreement - middle)))
+    return float(low), float(max(high, middle + lured * (disagreement + _SHARED * errors - middle)))
