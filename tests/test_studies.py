@@ -261,7 +261,8 @@ def test_seeds_are_added_only_where_a_comparison_is_open(split_folder, monkeypat
             job.folder.mkdir(parents=True)
             write_json(job.folder / "metrics.json", {"test_accuracy": 0.5 + gap[settings.chosen_method]})
             write_json(job.folder / "history.json", {"points": []})
-            write_json(job.folder / "run.json", {"identity": {}, "flags": {"epochs": 1}})
+            about = {"identity": {}, "classes": [], "flags": {"epochs": 1, "target": "Category"}}
+            write_json(job.folder / "run.json", about)
         return []
 
     monkeypatch.setattr(running, "do_jobs", pretend)

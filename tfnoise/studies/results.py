@@ -106,7 +106,7 @@ def _flags(path: Path, run: Run) -> dict[str, Any]:
     identity, flags = description["identity"], description["flags"]
     revisions = identity.get("revisions", {})
     revision, recipe = revisions.get("method"), revisions.get("recipe", 1)
-    is_old = recipe < recipe_revision(flags["recipe"], flags["target"], len(description["classes"]))
+    is_old = recipe < recipe_revision(flags.get("recipe", ""), flags["target"], len(description["classes"]))
     observed = {
         "test_set": read_json(path / run_files.METRICS).get("test_set"),
         "revision": revision and str(revision),
