@@ -39,7 +39,9 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--least_images", type=int, default=0, help="skip smaller draws")
-    parser.add_argument("--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="`people` has one")
+    parser.add_argument(
+        "--sets", nargs="+", choices=SOURCES, default=list(SOURCES), help="to audit; `people` takes only CIFAR-100N"
+    )
     options = parser.parse_args()
     print(hardware(), "\n")
     if options.task in ("draws", "people"):

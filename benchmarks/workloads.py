@@ -1,7 +1,6 @@
 """What each contender does in one timed step. Frameworks are imported inside, as each has a process to itself."""
 
 import itertools
-import math
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,15 +64,9 @@ def ours(case: Case) -> Step:
             export(classifier, Path(folder) / "model")
             served, images = tf.saved_model.load(f"{folder}/model"), tf.constant(case.one_batch()[0])
         return lambda: served.serve(images).numpy()
-    settings = TrainSettings(model=case.model, batch_size=case.batch, learning_rate=_LEARNING_RATE)
-    plan = make_plan(
-        settings,
-        recipe_for(blueprint.network),
-        blueprint.network,
-        len(dataset.train),
-        math.prod(blueprint.seen),
-        devices.replicas,
-    )
+    target = "Crypt_Gs2" if case.tensor_head else "Category"
+    settings = TrainSettings(model=case.model, target=target, batch_size=case.batch, learning_rate=_LEARNING_RATE)
+    plan = make_plan(settings, recipe_for(blueprint.network), blueprint, len(dataset.train), devices.replicas)
     stepper, steps = Stepper(classifier, plan, devices, 0), itertools.count()
     batches = Batches(dataset.train, plan.batch_size, plan.recipe.augmentation, True, 0)
     stream = devices.distribute(batches, range(10**9))

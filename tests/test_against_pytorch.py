@@ -16,7 +16,6 @@ from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.models.scoring import Scorer
 from tfnoise.models.weight_names import from_torch
 from tfnoise.runtime.backend import tf
-from tfnoise.settings.choices import NETWORKS
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import make_plan, recipe_for
 from tfnoise.training.step import Stepper
@@ -47,15 +46,13 @@ def errors_after_three_steps(model, recipe, side, label_shape, passes, rate, smo
     settings = api.TrainSettings(
         model=model, recipe=recipe, epochs=3, batch_size=size, micro_batch=8, learning_rate=rate
     )
-    rule, devices = ResizeRule(side, side), choose_devices("float32")
-    plan = make_plan(
-        settings, recipe_for(NETWORKS[model], settings.recipe), NETWORKS[model], size, rule.height * rule.width, 1
-    )
+    blueprint, devices = Blueprint(model, tuple("abcd"), ResizeRule(side, side)), choose_devices("float32")
+    plan = make_plan(settings, recipe_for(blueprint.network, settings.recipe), blueprint, size)
     rates = [rate * share for share in {"cifar": (1, 1, 0.1), "imagenet": (1, 0.1, 0.01)}[recipe]]
     theirs = in_pytorch("steps", model=model, rates=rates, passes=passes, smooth=smooth)
     before, single, double = (ours_from(theirs, prefix) for prefix in ("before/", "float32/", "float64/"))
     with devices.strategy.scope():
-        classifier = Classifier(Blueprint(model, tuple("abcd"), rule), codebook)
+        classifier = Classifier(blueprint, codebook)
     weights = {name: weight for name, weight in classifier.named_weights().items() if name in before}
     assert weights.keys() == before.keys()
     assign_weights(weights, before)

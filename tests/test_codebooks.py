@@ -17,7 +17,7 @@ from tfnoise.labels import codebooks, speech
 from tfnoise.labels.hierarchies import named_hierarchy
 from tfnoise.models.classifier import Blueprint, Classifier, assign_weights
 from tfnoise.runtime.backend import tf
-from tfnoise.settings.choices import NETWORKS, RECIPES
+from tfnoise.settings.choices import RECIPES
 from tfnoise.settings.targets import IMAGE_TARGETS, TARGET_NAMES
 from tfnoise.settings.training import TrainSettings
 from tfnoise.training.devices import choose_devices
@@ -177,12 +177,13 @@ def test_every_tensor_label_trains(split_folder, recordings):
         (tf.constant(train.pixels()), tf.constant(train.labels), tf.constant(train.row)),
         choose_devices("float32"),
     )
-    plan, steppers = make_plan(TrainSettings(epochs=6), RECIPES["fast"], NETWORKS["fast"], len(train), 256, 1), {}
+    blueprint = Blueprint("fast", CLASSES, train.rule)
+    plan, steppers = make_plan(TrainSettings(epochs=6), RECIPES["fast"], blueprint, len(train)), {}
     for name in TARGET_NAMES[1:-1]:
         labels = codebook(split_folder, name, speech_dir=recordings if name in ("Speech", "Shuffle") else None)
         if labels.shape not in steppers:
             with devices.strategy.scope():
-                classifier = Classifier(Blueprint("fast", CLASSES, train.rule), labels)
+                classifier = Classifier(blueprint, labels)
             classifier.adapt(train.pixels())
             stepper = Stepper(classifier, plan, devices, 0)
             steppers[labels.shape] = stepper, {key: value.numpy() for key, value in stepper.state().items()}

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, assert_same_weights, flags, start, stopped, weights_of, write_classes
+from helpers import CLASSES, TINY, assert_same_weights, flags, start, stopped, weights_of, write_classes
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from tfnoise import api
 from tfnoise.api import TrainSettings, UserError
+from tfnoise.data.images import ResizeRule
 from tfnoise.models import precision
+from tfnoise.models.classifier import Blueprint
 from tfnoise.models.layers import training_pass
 from tfnoise.models.runs import read_weights
 from tfnoise.reporting.conditions import condition_of
 from tfnoise.runtime.backend import tf
-from tfnoise.settings.choices import NETWORKS
 from tfnoise.storage.files import read_json, write_json
 from tfnoise.studies.results import Run, measurements
 from tfnoise.train import COMMAND
@@ -25,7 +26,7 @@ from tfnoise.training import optimizers, recipes, warm_up
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.recipes import make_plan, recipe_for
 from tfnoise.training.resuming import trainer_for
-from tfnoise.training.step import work_left
+from tfnoise.training.step import work_of
 from tfnoise.training.trainer import Trainer
 
 HEADS = ["Category", "Crypt_Gs2"]
@@ -181,7 +182,7 @@ def test_a_run_that_began_with_a_trained_decoder_keeps_it_and_its_length(many_cl
     monkeypatch.setitem(vars(recipes.FAST), "least_steps", 0)
     today = begin().plan
     with monkeypatch.context() as then:
-        then.setattr("tfnoise.training.trainer.recipe_revision", lambda *_: 1)
+        then.setattr("tfnoise.training.recipes.recipe_revision", lambda *_: 1)
         with stopped(Trainer, "build"):
             api.train(settings)
     old = begin().plan
@@ -191,12 +192,11 @@ def test_a_run_that_began_with_a_trained_decoder_keeps_it_and_its_length(many_cl
 
 def test_the_time_left_allows_for_the_larger_images_to_come():
     shrinking = plan(recipe="accurate", steps=100)
-    assert work_left(shrinking, 10, 32) == pytest.approx(40 + 50 * (32 / 24) ** 2)
-    assert (work_left(shrinking, 60, 32), work_left(shrinking, 10, 16), work_left(plan(steps=100), 10, 32)) == (
-        40,
-        90,
-        90,
-    )
+    usual, tiny = ResizeRule(32, 32), ResizeRule(16, 16)
+    assert work_of(range(100), shrinking, usual) == pytest.approx(50 * (24 / 32) ** 2 + 50)
+    assert work_of(range(10, 100), shrinking, usual) == pytest.approx(40 * (24 / 32) ** 2 + 50)
+    assert work_of(range(60, 100), shrinking, usual) == 40
+    assert work_of(range(10, 100), shrinking, tiny) == work_of(range(10, 100), plan(steps=100), usual) == 90
 
 
 def test_float16_skips_a_step_that_overflows_and_halves_the_scale(split_folder, monkeypatch, capsys):
@@ -230,8 +230,8 @@ def test_statistics_after_a_short_run_are_those_of_the_final_weights(finished_ru
 
 def plan(images=50_000, side=32, replicas=1, **settings):
     given = TrainSettings(**settings)
-    network = NETWORKS[given.model]
-    return make_plan(given, recipe_for(network, given.recipe), network, images, side**2, replicas)
+    blueprint = Blueprint(given.model, CLASSES, ResizeRule(side, side))
+    return make_plan(given, recipe_for(blueprint.network, given.recipe), blueprint, images, replicas)
 
 
 def test_the_papers_recipes():

@@ -1,5 +1,6 @@
 """Which labels are wrong, and how many. The judge and the model of the noise improve each other in turn."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -60,10 +61,11 @@ def estimate_noise(judge: Judge | np.ndarray, labels: np.ndarray, training: int,
     judged, rows = np.flatnonzero(is_judged), np.flatnonzero(is_judged[labels])
     known, count = np.ix_(rows, judged), int(np.sum(rows < training))
 
-    def narrowed(targets: np.ndarray) -> np.ndarray:
+    def of_known(judge: Judge, targets: np.ndarray) -> np.ndarray:
         beliefs[known] = targets
-        return (judge(beliefs) if callable(judge) else judge)[known]
+        return judge(beliefs)[known]
 
+    narrowed = functools.partial(of_known, judge) if callable(judge) else judge[known]
     found = _estimate(narrowed, np.searchsorted(judged, labels[rows]), count, len(judged))
     probabilities[known], beliefs[known], share = found.probabilities, found.beliefs, count / training
     interval = share * found.interval[0], share * found.interval[1] + 1 - share  # any of the others may be wrong

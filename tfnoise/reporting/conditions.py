@@ -19,11 +19,12 @@ def condition_of(row: Measurement) -> Condition:
     values["noise"] = f"{noise} ({clusters} clusters)" if clusters else noise
     values["noise_rate"] = values["noise_rate"] or 0.0
     flags = [f"{name}={value}" for name in METHODS.all_flags if (value := values.pop(name, None)) is not None]
-    is_robust, revision = values.pop("robust", False), values.pop("revision", None)
-    method = values.get("method") or ("robust" if is_robust else "plain")
-    values["method"] = " ".join(["robust of release 0.3" if method == "robust" and not revision else method, *flags])
-    target = PurePath(values["target"]).name + (" of release 0.3" if values.pop("old_recipe", None) else "")
-    return tuple((values | {"target": target}).items())
+    is_robust = values.pop("robust", False)
+    values["method"] = " ".join([values.get("method") or ("robust" if is_robust else "plain"), *flags])
+    values["target"] = PurePath(values["target"]).name
+    for name in (values.pop("outdated", None) or "").split():
+        values[name] += " of release 0.3"
+    return tuple(values.items())
 
 
 def changed(condition: Condition, **values: Any) -> Condition:

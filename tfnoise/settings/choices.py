@@ -1,6 +1,7 @@
 """Every name that a setting can choose. A new network, recipe, noise, method, attack or metric is one row here."""
 
 from tfnoise.settings.registry import Registry, Row
+from tfnoise.settings.targets import MOST_DRAWN
 
 _BACKBONES, _RECIPES = "tfnoise.models.backbones", "tfnoise.training.recipes"
 _NOISES, _METHODS = "tfnoise.labels.noise_models", "tfnoise.training.methods"
@@ -18,7 +19,8 @@ NETWORKS = Registry(
     },
     takes_plug_ins=True,
 )
-RECIPES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in ("fast", "accurate", "cifar", "imagenet")})
+_SHORT_RECIPES = ("fast", "accurate")
+RECIPES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in (*_SHORT_RECIPES, "cifar", "imagenet")})
 MODES = Registry({name: f"{_RECIPES}:{name.upper()}" for name in ("features", "full", "scratch")})
 METHODS = Registry(
     {
@@ -70,3 +72,8 @@ LOSSES = Registry(
     }
 )
 METRICS = Registry({name: f"{_METRICS}:{name}" for name in ("pwcca", "svcca", "cka")})
+
+
+def recipe_revision(recipe: str, target: str, classes: int) -> int:
+    """Today's. The second keeps the decoder linear, where tensor labels of many classes have a short run."""
+    return 2 if recipe in _SHORT_RECIPES and target != "Category" and classes > MOST_DRAWN else 1

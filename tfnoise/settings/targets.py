@@ -40,8 +40,3 @@ SPEECH_TARGETS = ("Speech", "Shuffle")
 HIERARCHY_TARGET = "Hierarchy"  # ours; the rest are the paper's
 TARGET_NAMES = ("Category", *SPEECH_TARGETS, *sorted(IMAGE_TARGETS), HIERARCHY_TARGET)
 MOST_DRAWN = 10  # classes whose labels a decoder learns to draw whole, before it sees an image
-
-
-def recipe_revision(recipe: str, target: str, classes: int) -> int:
-    """Today's. The second keeps the decoder linear, where tensor labels of many classes have a short run."""
-    return 2 if recipe in ("fast", "accurate") and target != "Category" and classes > MOST_DRAWN else 1

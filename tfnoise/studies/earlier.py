@@ -9,7 +9,7 @@ from tfnoise.storage.outputs import claim_output
 from tfnoise.storage.tables import read_table
 
 EARLIER = "earlier"
-OBSERVED = ("test_set", "revision", "old_recipe")  # those of a run's settings that its flags do not give
+OBSERVED = ("test_set", "outdated")  # those of a run's settings that its flags do not give
 _COLUMNS = tuple(name for name in Measurement._fields if name != "condition")
 
 Earlier = dict[str, dict[str, list[Measurement]]]  # by the names of the run's folder and of the job's

@@ -6,7 +6,6 @@ A study runs this in a process of its own, so that the study itself never holds 
 import dataclasses
 import functools
 import json
-import math
 import sys
 import time
 
@@ -18,12 +17,12 @@ from tfnoise.data.catalogue import open_dataset
 from tfnoise.data.pipeline import Batches
 from tfnoise.models.classifier import Blueprint, Classifier
 from tfnoise.settings.data import DataSettings
-from tfnoise.settings.targets import IMAGE_TARGETS, recipe_revision
+from tfnoise.settings.targets import IMAGE_TARGETS
 from tfnoise.settings.training import TrainSettings
 from tfnoise.training.devices import choose_devices
 from tfnoise.training.methods.robust import LONGER
-from tfnoise.training.recipes import Plan, make_plan, revised
-from tfnoise.training.step import Stepper, work_left
+from tfnoise.training.recipes import Plan, make_plan
+from tfnoise.training.step import Stepper, work_of
 from tfnoise.training.trainer import design_for
 
 _SECONDS_TIMED, _MOST_STEPS = 1.0, 10**6
@@ -37,15 +36,13 @@ def _working_seconds(settings: TrainSettings) -> float:
     data, devices = settings.recast(DataSettings, seed=0), choose_devices(settings.precision, settings.xla)
     dataset = _open(data)
     blueprint, recipe = _design(settings.model, settings.recipe, dataset)
-    recipe = revised(recipe, recipe_revision(recipe.name, settings.target, len(dataset.classes)))
     images = max(2, round(len(dataset.train) * settings.train_fraction * (1 - settings.validation_fraction)))
-    pixels = math.prod(blueprint.seen)
-    plan = make_plan(settings, recipe, blueprint.network, images, pixels, devices.replicas, devices.pass_bytes)
+    plan = make_plan(settings, recipe, blueprint, images, devices.replicas, devices.pass_bytes)
     one_pass = dataclasses.replace(plan, epochs=1, steps=1, batch_size=plan.batch_size // plan.passes, passes=1)
     target = IMAGE_TARGETS.get(settings.target, IMAGE_TARGETS["Crypt_Gs2"])
     shape = None if settings.target == "Category" else target.shape
     each = _seconds_per_image(data, blueprint, shape, one_pass, settings.precision, settings.xla)
-    steps = 1 + work_left(plan, 1, min(dataset.rule.height, dataset.rule.width))
+    steps = work_of(range(plan.steps), plan, dataset.rule) / work_of(range(1), plan, dataset.rule)
     return each * (_cost(settings) * steps * plan.batch_size + len(dataset.test) / _SCORED_PER_TRAINED)
 
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from tfnoise.reporting.measurements import Measurement
 from tfnoise.runtime.errors import UserError
 from tfnoise.settings.base import Role
-from tfnoise.settings.choices import METHODS
+from tfnoise.settings.choices import METHODS, recipe_revision
 from tfnoise.settings.identity import derived, names_with
 from tfnoise.settings.plug_ins import short_name
-from tfnoise.settings.targets import recipe_revision
 from tfnoise.settings.training import TrainSettings, TransferSettings
 from tfnoise.storage import run_files
 from tfnoise.storage.files import read_json
@@ -104,20 +103,24 @@ def _flags(path: Path, run: Run) -> dict[str, Any]:
         return _DEFAULTS | planned | dict(run.earlier[path.name][0].condition)
     description = read_json(path / run_files.DESCRIPTION)
     identity, flags = description["identity"], description["flags"]
-    revisions = identity.get("revisions", {})
-    revision, recipe = revisions.get("method"), revisions.get("recipe", 1)
-    is_old = recipe < recipe_revision(flags.get("recipe", ""), flags["target"], len(description["classes"]))
-    observed = {
-        "test_set": read_json(path / run_files.METRICS).get("test_set"),
-        "revision": revision and str(revision),
-        "old_recipe": str(recipe) if is_old else None,
-    }
+    observed = {"test_set": read_json(path / run_files.METRICS).get("test_set"), "outdated": _outdated(description)}
     if planned:
         return _DEFAULTS | planned | observed
     data = {"images": description["dataset"]["fingerprint"][:6]}  # tells apart two bakes under one name
     data |= {name: (short_name(flags[name]), digest) for name, digest in identity.get("plug_ins", {}).items()}
     data |= dict.fromkeys(set(METHODS.all_flags).intersection(description.get("derived", ())))
     return {"model": description["model"], "robust": False, "trace": False} | flags | data | observed
+
+
+def _outdated(description: dict[str, Any]) -> str | None:
+    """The names of a run's settings that meant something else when it began."""
+    flags, revisions = description["flags"], description["identity"].get("revisions", {})
+    latest = recipe_revision(flags.get("recipe", ""), flags["target"], len(description["classes"]))
+    is_old = {
+        "method": flags.get("robust") and "method" not in revisions,
+        "target": revisions.get("recipe", 1) < latest,
+    }
+    return " ".join(name for name in is_old if is_old[name]) or None
 
 
 def _name_plug_ins(runs: list[dict[str, Any]]) -> None:

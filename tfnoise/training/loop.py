@@ -13,7 +13,7 @@ from tfnoise.training.board import Board
 from tfnoise.training.devices import Devices
 from tfnoise.training.recipes import Plan
 from tfnoise.training.run_folder import Progress, RunFolder
-from tfnoise.training.step import Stepper, work_left
+from tfnoise.training.step import Stepper, work_of
 
 _CALLS_PER_REPORT, _SECONDS_PER_REPORT = 20, 2.0
 _LEAST_STEPS_PER_POINT = 50
@@ -122,8 +122,10 @@ class Loop:
         board.scalars(values | ({"images_per_second": speed} if speed else {}), step)
 
     def _foretell(self, step: int, step_seconds: float) -> None:
-        rule = self._batches.examples.rule
-        seconds = step_seconds * work_left(self._plan, step, min(rule.height, rule.width))
+        plan, rule = self._plan, self._batches.examples.rule
+        seconds = (
+            step_seconds * work_of(range(step, plan.steps), plan, rule) / work_of(range(step - 1, step), plan, rule)
+        )
         say(f"Training will take about {duration(seconds)}.")
         if self._devices.kind == "CPU" and self._plan.recipe.is_published:
             say(

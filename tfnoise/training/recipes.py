@@ -10,9 +10,10 @@ import numpy as np
 
 from tfnoise.data.augmentation import Augmentation
 from tfnoise.models.backbones.backbone import Network
+from tfnoise.models.classifier import Blueprint
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.errors import UserError
-from tfnoise.settings.choices import RECIPES
+from tfnoise.settings.choices import RECIPES, recipe_revision
 from tfnoise.settings.training import RunSettings
 from tfnoise.training.devices import CPU_PASS_BYTES
 from tfnoise.training.methods.method import Method
@@ -33,7 +34,6 @@ class Recipe:
     augmentation: Augmentation
     label_smoothing: float = 0.0
     warms_decoder: bool = False
-    has_linear_decoder: bool = False
     least_steps: int = 0  # unless the user sets the epochs
     tensor_factor: float = 1.0  # a tensor head learns more slowly, and gets this many times the epochs
     widens: bool = False  # takes the network's wider form, if it has one
@@ -42,6 +42,10 @@ class Recipe:
     is_published: bool = False  # a paper's, which mirrors whatever the data
     searches_rate: bool = False  # starting from `rate`, unless the user gives one
     revision: int = 1  # part of a run's identity: raise it when the results change
+
+    @property
+    def has_linear_decoder(self) -> bool:
+        return self.rule is _linear_decoder_rule
 
 
 def _tenths_at(*milestones: float) -> Callable[[tf.Tensor], tf.Tensor]:
@@ -153,26 +157,26 @@ def recipe_for(network: Network, name: str | None = None) -> Recipe:
     return RECIPES[name or network.recipe]
 
 
-def revised(recipe: Recipe, revision: int) -> Recipe:
-    """`settings.targets.recipe_revision` says which runs take the second."""
+def _revised(recipe: Recipe, revision: int) -> Recipe:
     if revision == 1:
         return recipe
-    return dataclasses.replace(
-        recipe, revision=2, rule=_linear_decoder_rule, has_linear_decoder=True, tensor_factor=_MANY_LABELS_FACTOR
-    )
+    return dataclasses.replace(recipe, revision=2, rule=_linear_decoder_rule, tensor_factor=_MANY_LABELS_FACTOR)
 
 
 def make_plan(
     settings: RunSettings,
     recipe: Recipe,
-    network: Network,
+    blueprint: Blueprint,
     images: int,
-    pixels: int,
-    replicas: int,
+    replicas: int = 1,
     pass_bytes: float = CPU_PASS_BYTES,
     method: Method = _PLAIN,
+    is_frozen: bool = False,
+    revision: int | None = None,
 ) -> Plan:
-    """`pixels` is how many the network sees of one image, and `pass_bytes` what a float32 pass may hold."""
+    """`pass_bytes` is what a float32 pass may hold. `revision` is the recipe's, for a run that has begun."""
+    recipe = _revised(recipe, revision or recipe_revision(recipe.name, settings.target, len(blueprint.classes)))
+    network, pixels = blueprint.network, 1 if is_frozen else math.prod(blueprint.seen)
     batch_size = settings.batch_size or recipe.batch_size(images)
     if settings.batch_size and (batch_size % replicas or batch_size < 2 * replicas):
         raise UserError(f"--batch_size must be a multiple of the {replicas} devices, with two images or more for each.")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tfnoise.data.images import ResizeRule
 from tfnoise.data.pipeline import Batches
 from tfnoise.data.resident import Draws, Resident, draws_for
 from tfnoise.models.classifier import Classifier
@@ -172,20 +173,22 @@ def _spans(steps: range, length: int, stops: Collection[int]) -> Iterator[range]
         yield from (range(first, min(first + length, stop)) for first in range(start, stop, length))
 
 
-def work_left(plan: Plan, step: int, side: int) -> float:
-    """After one or more steps, in units of the last one's work, where the images' shorter side is `side`."""
-    shrunk = _shrunk_steps(plan)
-    if step > shrunk or side < _LEAST_SIDE_TO_SHRINK:
-        return plan.steps - step
-    return shrunk - step + (plan.steps - shrunk) / _SHRUNK_SIDE**2
+def work_of(steps: range, plan: Plan, rule: ResizeRule) -> float:
+    """In units of a step on images at their full size."""
+    shrunk = len(range(steps.start, min(steps.stop, _shrunk_steps(plan))))
+    return len(steps) - shrunk + shrunk * _shrinkage(rule.height, rule.width) ** 2
 
 
 def _shrunk_steps(plan: Plan) -> int:
     return math.ceil(plan.recipe.shrunk_share * plan.steps)
 
 
-def _shrunk(images: tf.Tensor) -> tf.Tensor:
+def _shrinkage(height: int, width: int) -> float:
     """Three quarters of the side, which is about half the work. Tiny images have nothing to spare."""
-    if min(images.shape[1:3]) < _LEAST_SIDE_TO_SHRINK:
+    return _SHRUNK_SIDE if min(height, width) >= _LEAST_SIDE_TO_SHRINK else 1
+
+
+def _shrunk(images: tf.Tensor) -> tf.Tensor:
+    if (share := _shrinkage(*images.shape[1:3])) == 1:
         return images
-    return tf.image.resize(tf.cast(images, tf.float32), [int(side * _SHRUNK_SIDE) for side in images.shape[1:3]])
+    return tf.image.resize(tf.cast(images, tf.float32), [int(side * share) for side in images.shape[1:3]])

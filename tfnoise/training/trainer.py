@@ -25,13 +25,12 @@ from tfnoise.models.scoring import Scorer
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import bar
 from tfnoise.settings.plug_ins import PlugIn, short_name
-from tfnoise.settings.targets import recipe_revision
 from tfnoise.settings.training import RunSettings, TrainSettings
 from tfnoise.storage.journal import Journal
 from tfnoise.training.devices import Devices
 from tfnoise.training.evaluation import recalibrate_batch_norm
 from tfnoise.training.methods.choosing import method_flags, method_for
-from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for, revised
+from tfnoise.training.recipes import Plan, Recipe, log_shares, make_plan, recipe_for
 from tfnoise.training.step import Stepper
 from tfnoise.training.trace import require_room
 from tfnoise.training.warm_up import warm_up_decoder
@@ -86,14 +85,18 @@ class Trainer:
 
     def plan_for(self, pass_bytes: float, revisions: Mapping[str, int] | None = None) -> None:
         """The size of a pass changes what batch norm sees, so a run keeps that, and the `revisions` in its identity."""
-        latest = recipe_revision(self._recipe.name, self.settings.target, len(self.blueprint.classes))
-        recipe = revised(self._recipe, latest if revisions is None else min(latest, revisions.get("recipe", 1)))
-        revision = None if revisions is None else revisions.get("method", 1)
-        train, network = self.selection.train, self.blueprint.network
-        pixels = 1 if self.start.is_frozen else math.prod(self.blueprint.seen)
-        self.pass_bytes, method = pass_bytes, method_for(self.settings, self.selection, revision)
+        begun = {name: None if revisions is None else revisions.get(name, 1) for name in ("recipe", "method")}
+        train, self.pass_bytes = self.selection.train, pass_bytes
         self.plan = make_plan(
-            self.settings, recipe, network, len(train), pixels, self.devices.replicas, pass_bytes, method
+            self.settings,
+            self._recipe,
+            self.blueprint,
+            len(train),
+            self.devices.replicas,
+            pass_bytes,
+            method_for(self.settings, self.selection, begun["method"]),
+            self.start.is_frozen,
+            begun["recipe"],
         )
         if self.plan.traces:
             require_room(self.plan.steps, self.plan.batch_size)

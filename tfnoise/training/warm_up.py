@@ -34,8 +34,9 @@ def warm_up_decoder(head: TensorHead, seed: int, is_linear: bool = False) -> Non
 
     pupil = TensorHead(random, 1, codebook)  # a copy on one device: replicas would only repeat each other
     pupil.decoder[-1].bias.assign(codebook.mean(axis=(0, 1, 2)))
-    for norm in (layer.norm for layer in pupil.decoder if layer.norm and is_linear):
-        norm.offset.assign_add(tf.fill(norm.offset.shape, _LINEAR_OFFSET))
+    if is_linear:
+        for norm in (layer.norm for layer in pupil.decoder if layer.norm):
+            norm.offset.assign_add(tf.fill(norm.offset.shape, _LINEAR_OFFSET))
     weights = {weight.name: weight for layer in pupil.decoder for weight in layer.trainable_weights}
     optimizer = Optimizer(weights, lambda name, axes: Muon(0.6) if axes > 1 and ".output" not in name else Adam(0.3))
 
