@@ -38,7 +38,18 @@ class Question(NamedTuple):
     claims: list[Claim]
 
 
-_ACCURACY, _RATES = Measure(), (0.4, 0.8)
+class Chart(NamedTuple):
+    """Test accuracy along one setting."""
+
+    file: str
+    title: str
+    setting: str  # a field of `Arm`
+    across: str
+    scale: Literal["linear", "log"]
+    curves: dict[str, list[Arm]]
+
+
+_ACCURACY, _RATES, _FRACTIONS = Measure(), (0.4, 0.8), (0.01, 0.2)
 _COMPARED_TENSORS = ("Shuffle", "Crypt_Gs1", "Crypt_Gs2")
 # The tensor-label paper's Tables 2, 4, 5 and 6: VGG19 on CIFAR-10.
 _PUBLISHED = {
@@ -111,7 +122,7 @@ def _robustness() -> Iterator[Claim]:
 
 
 def _less_data() -> Iterator[Claim]:
-    for fraction in (0.01, 0.2):
+    for fraction in _FRACTIONS:
         yield from _against_one_hot(f"on {fraction:.0%}", _ACCURACY, fraction)
 
 
@@ -162,5 +173,30 @@ QUESTIONS = (
         "share of its own clean accuracy. With 100 classes, tensor labels are far from trained in a run this short. "
         "These runs had release 0.3's recipe, which learns them more slowly still.",
         list(_tensors_under_noise()),
+    ),
+)
+CHARTS = (
+    Chart(
+        "noise.png",
+        "CIFAR-100 with wrong labels",
+        "noise_rate",
+        "noise rate",
+        "linear",
+        {
+            "within five clusters": [Arm("cifar100"), *map(_clustered, _RATES)],
+            "within two clusters": [Arm("cifar100"), *(_clustered(rate, 2) for rate in _RATES)],
+            "uniform": [Arm("cifar100"), *map(_uniform, _RATES)],
+        },
+    ),
+    Chart(
+        "data.png",
+        "CIFAR-10 with one-hot and tensor labels",
+        "train_fraction",
+        "share of the training images",
+        "log",
+        {
+            target: [Arm("cifar10", target, train_fraction=fraction) for fraction in (*_FRACTIONS, 1)]
+            for target in ("Category", *_COMPARED_TENSORS)
+        },
     ),
 )

@@ -1,4 +1,4 @@
-"""Prints the page of findings from the small studies' tables: python scripts/findings.py --hardware=WORDS TABLE..."""
+"""Prints the findings' evidence from the small studies' tables: python scripts/findings.py --hardware=WORDS TABLE..."""
 
 import argparse
 import shlex
@@ -7,14 +7,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from claims import QUESTIONS, Arm, Claim, Measure
+from claims import CHARTS, QUESTIONS, Arm, Chart, Claim, Measure
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
-from tfnoise.reporting.measurements import NEGLIGIBLE, UNRESOLVED, Difference, paired, summarise
+from tfnoise.reporting.figures import rendered
+from tfnoise.reporting.measurements import NEGLIGIBLE, UNRESOLVED, Difference, Summary, paired, summarise
+from tfnoise.reporting.study_figures import Palette, draw
 from tfnoise.runtime.errors import UserError
 from tfnoise.storage.tables import read_table
 
 SEEDS = (0, 1, 2)
-_OPENING = """# Findings
+_OPENING = """## How the claims were tested
 
 The papers' claims, put to the `fast` network on CIFAR with {seeds} seeds each. A run is 500 steps of 128 images, or 1.3
 epochs, which is too short to memorise many wrong labels. The papers trained larger networks for far longer, so a claim
@@ -111,14 +115,33 @@ def page(results: Results, hardware: str, command: str) -> Iterator[str]:
         yield ""
 
 
+def figure(results: Results, chart: Chart) -> Figure:
+    """Of the points that have every seed."""
+    curves: dict[str, dict[str | float, Summary]] = {}
+    for name, arms in chart.curves.items():
+        for arm in arms:
+            if values := by_seed(results, arm, Measure()):
+                curves.setdefault(name, {})[getattr(arm, chart.setting)] = summarise(values)
+    drawn = draw(curves, {}, chart.across, "test accuracy", True, Palette())
+    (axes,), places = drawn.axes, sorted({place for points in curves.values() for place in points})
+    axes.set(title=chart.title, xscale=chart.scale, xticks=places)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    return drawn
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", type=Path, help="Each study's results.csv.")
     parser.add_argument("--hardware", required=True, help="What the runs are from, as in 'two cores of an AMD EPYC'.")
+    parser.add_argument("--figures", type=Path, help="A folder for the two figures, which replace any there.")
     options = parser.parse_args()
     command = shlex.join(["python", "scripts/findings.py", *sys.argv[1:]])
     try:
-        print("\n".join(page(read_results(options.tables), options.hardware, command)), end="")
+        results = read_results(options.tables)
+        print("\n".join(page(results, options.hardware, command)), end="")
+        for chart in CHARTS if options.figures else ():
+            options.figures.mkdir(parents=True, exist_ok=True)
+            (options.figures / chart.file).write_bytes(rendered(figure(results, chart)))
     except (UserError, OSError) as error:
         sys.exit(str(error))
 

@@ -1,6 +1,8 @@
 import dataclasses
+import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -82,10 +84,13 @@ def test_the_published_page_gives_the_length_of_the_studies_runs():
     assert f"{steps} steps of {batch} images" in (ROOT / "docs" / "findings.md").read_text("utf-8")
 
 
-def test_the_published_page_is_what_its_own_command_prints():
+def test_the_published_evidence_is_what_its_own_command_prints():
     page = (ROOT / "docs" / "findings.md").read_text("utf-8")
-    _, *words = shlex.split(next(line for line in page.splitlines() if line.startswith("python ")))
-    assert subprocess.check_output([sys.executable, "-X", "utf8", *words], cwd=ROOT, encoding="utf-8") == page
+    _, script, *words = shlex.split(next(line for line in page.splitlines() if line.startswith("python ")))
+    shutil.copytree(ROOT / "docs" / "findings", "docs/findings", ignore=shutil.ignore_patterns("*.png"))
+    printed = subprocess.check_output([sys.executable, "-X", "utf8", ROOT / script, *words], encoding="utf-8")
+    assert printed == page[page.index("## ") :]
+    assert {one.name for one in Path("docs/findings").glob("*.png")} == set(re.findall(r"\w+\.png", page))
 
 
 def test_each_noise_is_compared_with_peoples_mistakes_seed_by_seed():
