@@ -40,6 +40,12 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
 
 
+@pytest.fixture(autouse=True)
+def undrawn(monkeypatch):
+    """Drawing is a tenth of a tiny run. `finished_runs` is made before this applies, so it has its pictures."""
+    monkeypatch.setattr("tfnoise.reporting.events.Events.figure", lambda *_: None)
+
+
 @pytest.fixture
 def pretend_gpu(monkeypatch):
     """From a call on, tfnoise chooses all that it would for a GPU of that memory. The CPU does the work."""

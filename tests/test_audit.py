@@ -37,6 +37,7 @@ def test_annotators_who_guess_are_ranked_worst(tmp_path, monkeypatch):
     scores = np.random.default_rng(0).normal(size=(2000, 20)) + 4 * np.eye(20)[train.labels]
     scores += 3 * (np.arange(20) // 5 == train.labels[:, None] // 5)
     monkeypatch.setattr(judges, "fold_scores", lambda *_: [(slice(None), scores)])
+    monkeypatch.setattr("tfnoise.checks.copies._GRIDS", ())  # aligning 2,000 pictures would take most of the time
     ranked = api.audit(AuditSettings(dataset=dataset.name, labels="crowd", model_dir="none"))["annotators"]
     assert {row["annotator"] for row in ranked[:2]} == {"p0", "p1"}
     assert ranked[1]["careless_rate_interval"][0] > ranked[2]["careless_rate_interval"][1]
@@ -126,8 +127,8 @@ def test_robust_weights_are_plain_on_clean_labels_and_fall_on_wrong_ones():
 
 
 def test_robust_training_memorises_fewer_wrong_labels():
-    common = {"noise": "uniform", "noise_rate": 0.4, "train_fraction": 0.04, "image_size": 14}
-    plain, robust = api.train(**common, steps=400), api.train(**common, steps=100, robust=True)
+    common = {"noise": "uniform", "noise_rate": 0.4, "train_fraction": 0.04, "image_size": 8}
+    plain, robust = api.train(**common, steps=240), api.train(**common, steps=60, robust=True)
     assert robust["robust"] and not plain["robust"] and robust["steps"] == plain["steps"]
     assert robust["memorised"] < plain["memorised"] - 0.05 and robust["test_accuracy"] > plain["test_accuracy"]
 

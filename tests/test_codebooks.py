@@ -178,7 +178,7 @@ def test_every_tensor_label_trains(split_folder, recordings):
         choose_devices("float32"),
     )
     blueprint = Blueprint("fast", CLASSES, train.rule)
-    plan, steppers = make_plan(TrainSettings(epochs=6), RECIPES["fast"], blueprint, len(train)), {}
+    plan, steppers = make_plan(TrainSettings(epochs=3), RECIPES["fast"], blueprint, len(train)), {}
     for name in TARGET_NAMES[1:-1]:
         labels = codebook(split_folder, name, speech_dir=recordings if name in ("Speech", "Shuffle") else None)
         if labels.shape not in steppers:

@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, write_classes, write_lines
 
+from tfnoise import api
 from tfnoise.__main__ import APPS, main
 from tfnoise.runtime.errors import UserError
 
@@ -81,9 +82,20 @@ def examples_folder(tmp_path):
     write_lines("my.flags", "--seed=0,1")
 
 
+@pytest.fixture(scope="module")
+def baked(tmp_path_factory):
+    """A data folder with the embedded dataset at the sizes that most pages use."""
+    folder = tmp_path_factory.mktemp("baked")
+    for size in (None, 8):
+        api.open_dataset(data_dir=folder, image_size=size)
+    return folder
+
+
 @pytest.mark.usefixtures("examples_folder")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
-def test_examples_print_what_is_shown(page, monkeypatch, capsys):
+def test_examples_print_what_is_shown(page, baked, monkeypatch, capsys):
+    if page != README:
+        shutil.copytree(baked, "data")
     namespace, printed = {}, None
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         before, printed = printed, None

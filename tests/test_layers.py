@@ -69,7 +69,9 @@ def test_strided_convolutions_pad_both_sides(size, stride, side):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("training", [False, True])
-def test_the_decoder_equals_stock_keras_layers(shape, training):
+def test_the_decoder_equals_stock_keras_layers(shape, training, monkeypatch):
+    # At the real function's bend, rounding decides the gradient.
+    monkeypatch.setattr(tf.nn, "leaky_relu", lambda x, leak: leak * x + tf.nn.softplus(x))
     head = TensorHead(np.random.default_rng(0), 10, np.zeros((2, *shape)))
     for index, weight in enumerate(head.weights):
         if len(weight.shape) == 1:

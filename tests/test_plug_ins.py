@@ -221,7 +221,7 @@ def test_a_keras_classifier_is_a_source_and_a_judge_and_is_left_as_it_was(mine):
         assert api.audit(mine["source"], model_dir=judge)["agreement"] > 0.9
 
 
-def test_a_study_takes_files_and_objects(mine):
+def test_a_study_takes_files_and_objects(mine, capsys):
     def squared(labels, logits, weight):
         return weight * keras.ops.sum((labels - logits) ** 2, axis=1)
 
@@ -233,6 +233,7 @@ def test_a_study_takes_files_and_objects(mine):
     }
     result = api.study(**given, probe="attack --attack=fgsm --loss=own", also="--method=robust", jobs=2)
     assert not result["failed"] and result["finished"] == 2
+    assert "The runs will take about" in capsys.readouterr().err
     rows = list(csv.DictReader(Path(result["results"]).read_text().splitlines()))
     assert {(row["model"], row["method"]) for row in rows} == {("odd_net", "squared_weight_0_5"), ("odd_net", "robust")}
     assert any("loss=own" in row["probe"] for row in rows)

@@ -88,22 +88,29 @@ def test_a_study_that_format_1_stored_keeps_its_folders_and_its_table(tmp_path):
     assert Path("again/results.csv").read_text() == Path("study/results.csv").read_text()
 
 
+def start_study(*flags, prelude=""):
+    """Without the forecast, which takes as long as a tiny run."""
+    return start(
+        "study", *flags, prelude=f"{prelude}\nimport tfnoise.studies.running as it\nit._forecast = lambda *_: 0"
+    )
+
+
 def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_folder):
     common = [f"--source={split_folder}", "--steps=3", "--precision=float32", "--json"]
     grid = [*common, "--noise=none,uniform", "--noise_rate=0.5", "--probe=cca --layers=block1"]
-    whole, first = start("study", *grid, "--study_dir=whole", "--jobs=2"), start("study", *grid, "--shard=1/2")
+    whole, first = start_study(*grid, "--study_dir=whole", "--jobs=2"), start_study(*grid, "--shard=1/2")
     while not list(Path().glob("study/runs/*/run.json")):
         assert first.poll() is None
         time.sleep(0.05)
     first.kill()
     first.communicate()
-    for process in (start("study", *grid, "--shard=2/2"), start("study", *grid, "--shard=1/2"), whole):
+    for process in (start_study(*grid, "--shard=2/2"), start_study(*grid, "--shard=1/2"), whole):
         assert not result_of(process)["failed"]
     table = Path("study/results.csv").read_text()
     assert table == Path("whole/results.csv").read_text() and ",distance,block1," in table
 
     stamps = {path: path.stat().st_mtime_ns for path in Path().glob("study/runs/*/metrics.json")}
-    grown = start("study", *grid, "--also=--noise=none --labels=absent")
+    grown = start_study(*grid, "--also=--noise=none --labels=absent")
     output, errors = grown.communicate()
     assert grown.returncode and re.search(r"labels=absent: .*no label set", errors) and "1 of 3 runs" in errors
     assert json.loads(output)["finished"] == 2 and Path("study/results.csv").read_text() == table
@@ -111,7 +118,7 @@ def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_fo
 
     Path("elsewhere").mkdir()
     shutil.copy("study/results.csv", "elsewhere")
-    assert result_of(start("study", *grid, "--study_dir=elsewhere"))["finished"] == 2
+    assert result_of(start_study(*grid, "--study_dir=elsewhere"))["finished"] == 2
     assert Path("elsewhere/results.csv").read_text() == table and not Path("elsewhere/runs").exists()
     assert "cores, float32" in table
 
@@ -119,7 +126,7 @@ def test_shards_with_a_kill_and_a_failure_give_the_table_of_one_process(split_fo
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_an_interrupted_study_leaves_no_job_running(split_folder):
     prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # a runner may ignore it
-    study = start("study", f"--source={split_folder}", "--steps=1000000", "--seed=0,1,2", "--jobs=2", prelude=prelude)
+    study = start_study(f"--source={split_folder}", "--steps=1000000", "--seed=0,1,2", "--jobs=2", prelude=prelude)
     while len(started := list(Path().glob("study/runs/*/run.json"))) < 2:
         assert study.poll() is None
         time.sleep(0.05)

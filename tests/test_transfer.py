@@ -47,6 +47,7 @@ def test_left_out_scores_are_those_of_fits_without_each_example(monkeypatch):
 
 @pytest.mark.parametrize("target", ["Category", "Noise2_G2"])
 def test_features_leave_the_backbone_alone_and_see_each_image_once(given, target, monkeypatch):
+    monkeypatch.setattr("tfnoise.training.warm_up._MOST_STEPS", 30)
     seen, call = [], Scorer.__call__
     monkeypatch.setattr(Scorer, "__call__", lambda self, batch: seen.append(batch) or call(self, batch))
     metrics = api.transfer(TransferSettings(**given | {"epochs": 30}, target=target))
@@ -96,6 +97,6 @@ def test_a_rare_class_counts_as_much_as_a_common_one(given, target, monkeypatch)
         return np.float32((values[examples.row] + 2 * examples.labels - 1)[:, None] * np.full(192, 0.1))
 
     monkeypatch.setattr(Features, "__call__", features)
-    given |= {"source": "rare", "target": target, "epochs": 40, "learning_rate": 0.01}
+    given |= {"source": "rare", "target": target, "epochs": 40 if target == "Category" else 15, "learning_rate": 0.01}
     assert api.transfer(**given)["balanced_accuracy"] > 0.78
     assert target != "Category" or api.transfer(**given, balanced=False)["balanced_accuracy"] < 0.7

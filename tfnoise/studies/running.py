@@ -91,10 +91,14 @@ def _announce(runs: list[Job], jobs: list[Job], at_once: int) -> None:
         say(f"  {'to do  ' if run.folder in needed and not run.is_done else 'done   '}{run.name}")
     probes = sum(bool(job.needs) for job in jobs)
     say(f"{len(left)} of {len(runs)} runs and {probes} probes are left.")
-    if left:
-        flags = "".join(f"{json.dumps(run.words)}\n" for run in left)
-        timed = subprocess.run(
-            [sys.executable, "-m", "tfnoise.studies.pace", str(at_once)], input=flags, capture_output=True, text=True
-        )
-        if timed.returncode == 0:  # if not, the run at fault will say why
-            say(f"The runs will take about {duration(float(timed.stdout))}{', before the probes' if probes else ''}.")
+    if left and (seconds := _forecast(left, at_once)):
+        say(f"The runs will take about {duration(seconds)}{', before the probes' if probes else ''}.")
+
+
+def _forecast(runs: list[Job], at_once: int) -> float | None:
+    """In seconds. Without one, the run at fault will say why."""
+    flags = "".join(f"{json.dumps(run.words)}\n" for run in runs)
+    timed = subprocess.run(
+        [sys.executable, "-m", "tfnoise.studies.pace", str(at_once)], input=flags, capture_output=True, text=True
+    )
+    return None if timed.returncode else float(timed.stdout)
