@@ -3,27 +3,51 @@
 The audit's estimator needs scores that never saw the label. On these it finds about half of a uniform noise.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tfnoise.checks.confidence import softmax
+from tfnoise.checks.mixture import sums_by_label
 from tfnoise.checks.surest import surest
 
 _SCALES, _MOST_FOR_THE_SCALE = np.geomspace(0.5, 8, 25), 10_000
+_AGREEMENTS, _SHARPENINGS = (0.35, 0.6), (1, 2)
 
 
-def true_class_chances(scores: np.ndarray, labels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """[N, K] by Bayes' rule, with the scores at the scale that best explains the labels."""
-    evidence = matrix.T[labels]
-    some = slice(None, None, -(-len(labels) // _MOST_FOR_THE_SCALE))
-    fits = [np.log(np.sum(softmax(scale * scores[some]) * evidence[some], axis=1)).mean() for scale in _SCALES]
-    chances = softmax(_SCALES[np.argmax(fits)] * scores, np.float32) * evidence
+class Relabelling(NamedTuple):
+    beliefs: np.ndarray  # [N, K] chances of each true class
+    matrix: np.ndarray  # [true, given]
+    least_rate: float  # a cautious estimate of the share of wrong labels
+
+
+def relabel(scores: np.ndarray, labels: np.ndarray) -> Relabelling:
+    """By Bayes' rule, but a network that fits the labels well has counted each once already, so its scores weigh more.
+
+    Otherwise the beliefs would be wrong more often than the network alone.
+    """
+    matrix = _smoothed(surest(scores, labels).counts)
+    logits = _best_scale(scores, labels, matrix) * scores
+    least_rate = 1 - _chances(logits, labels, matrix)[np.arange(len(labels)), labels].mean()
+    logits *= np.interp(np.mean(scores.argmax(axis=1) == labels), _AGREEMENTS, _SHARPENINGS)
+    matrix = _smoothed(sums_by_label(_chances(logits, labels, matrix), labels).T)
+    return Relabelling(_chances(logits, labels, matrix), matrix, float(least_rate))
+
+
+def _chances(logits: np.ndarray, labels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    chances = softmax(logits, np.float32) * matrix.T[labels]
     return chances / chances.sum(axis=1, keepdims=True)
 
 
-def surest_matrix(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[true, given], counted where the network is surest of each class."""
-    classes, counts = scores.shape[1], surest(scores, labels).counts.astype(float)
-    # Among many classes most mistakes are never counted, so each row also gets K images' worth of uniform noise.
-    rate = (counts.sum() - counts.trace() + 0.5) / (counts.sum() + 1)
-    counts += classes * np.where(np.eye(classes), 1 - rate, rate / (classes - 1))
+def _best_scale(scores: np.ndarray, labels: np.ndarray, matrix: np.ndarray) -> float:
+    """At which the scores best explain the labels."""
+    some = slice(None, None, -(-len(labels) // _MOST_FOR_THE_SCALE))
+    fits = [np.log(np.sum(softmax(scale * scores[some]) * matrix.T[labels[some]], axis=1)).mean() for scale in _SCALES]
+    return float(_SCALES[np.argmax(fits)])
+
+
+def _smoothed(counts: np.ndarray) -> np.ndarray:
+    """Among many classes most mistakes are never counted, so each row also gets K images' worth of uniform noise."""
+    classes, rate = len(counts), (counts.sum() - counts.trace() + 0.5) / (counts.sum() + 1)
+    counts = counts + classes * np.where(np.eye(classes), 1 - rate, rate / (classes - 1))
     return (counts / counts.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfnoise.checks.estimation import MOST_CLASSES, MOST_SCORES, doubts, transition_matrix
 from tfnoise.checks.issues import MOST_VALUES, find_issues
-from tfnoise.checks.relabelling import surest_matrix, true_class_chances
+from tfnoise.checks.relabelling import Relabelling, relabel
 from tfnoise.runtime.backend import tf
 from tfnoise.runtime.progress import say
 from tfnoise.training.methods.method import Arrays, Batch, Method, Trained
@@ -41,12 +41,12 @@ class Robust(Method):
     def lesson(self, trained: Trained) -> Arrays | None:
         if self.revision == 1 or len(trained.labels) * trained.classes > MOST_SCORES or trained.classes > MOST_CLASSES:
             return None
-        beliefs, matrix, may_be_clean = _beliefs(trained)
-        if (rate := doubts(beliefs, trained.labels).mean()) < _LEAST_NOISE or may_be_clean:
+        beliefs, matrix, least_rate = _relabelling(trained)
+        if least_rate < _LEAST_NOISE:
             doubt = "" if trained.features else " With few images, the network may just have memorised them: see audit."
             say(f"Few labels seem wrong, so there is no second round.{doubt}")
             return None
-        say(f"About {rate:.0%} of the training labels seem to be wrong.")
+        say(f"About {doubts(beliefs, trained.labels).mean():.0%} of the training labels seem to be wrong.")
         length = 1.0 if trained.features else LONGER
         is_strong = length * trained.steps >= _LEAST_STEPS_FOR_STRONG
         return {"beliefs": beliefs, "matrix": matrix, "index": trained.index, "plan": np.array([length, is_strong])}
@@ -83,18 +83,16 @@ class Relabelled(Method):
         return self.beliefs[np.searchsorted(self.index, index)]
 
 
-def _beliefs(trained: Trained) -> tuple[np.ndarray, np.ndarray, bool]:
-    """[N, K] chances of each true class, the transition matrix, and whether all doubts may be the judge's mistakes.
-
-    On frozen features, they are the audit's.
-    """
+def _relabelling(trained: Trained) -> Relabelling:
+    """On frozen features, it is the audit's."""
     labels = trained.labels
-    if trained.features and (features := trained.features()).size <= MOST_VALUES:
-        found, beliefs = find_issues(labels, features=features), np.zeros((len(labels), trained.classes), np.float32)
-        beliefs[:, found.classes] = found.beliefs
-        return beliefs, transition_matrix(beliefs, labels), found.noise_rate_interval[0] == 0
-    matrix = surest_matrix(scores := trained.scores(), labels)
-    return true_class_chances(scores, labels, matrix), matrix, False
+    if not trained.features or (features := trained.features()).size > MOST_VALUES:
+        return relabel(trained.scores(), labels)
+    found, beliefs = find_issues(labels, features=features), np.zeros((len(labels), trained.classes), np.float32)
+    beliefs[:, found.classes] = found.beliefs
+    may_be_clean = found.noise_rate_interval[0] == 0  # all doubts may be the judge's mistakes
+    rate = 0.0 if may_be_clean else float(doubts(beliefs, labels).mean())
+    return Relabelling(beliefs, transition_matrix(beliefs, labels), rate)
 
 
 def label_weights(logits: tf.Tensor, labels: tf.Tensor, strength: tf.Tensor) -> tf.Tensor:
