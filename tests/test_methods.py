@@ -13,7 +13,7 @@ import scipy.stats
 from helpers import TINY, TWO_DEVICES, assert_same_weights, cells, stopped, weights_of
 
 from tfnoise import api
-from tfnoise.checks.relabelling import surest_matrix, true_class_chances
+from tfnoise.checks.relabelling import relabel
 from tfnoise.data.selection import select
 from tfnoise.models.heads import OneHotHead, TensorHead
 from tfnoise.runtime.backend import tf
@@ -138,15 +138,29 @@ def test_anchors_recover_the_transition_matrix():
     np.testing.assert_allclose(anchor_matrix(truth[:300] @ MATRIX), MATRIX, atol=0.01)
 
 
-@pytest.mark.parametrize("matrix", [np.eye(3), MATRIX])
-def test_relabelling_comes_near_to_bayes_rule_with_the_true_matrix(matrix):
+def judged(gap, rate, classes=10):
+    """True classes, labels with uniform noise, the exact log odds of normal evidence, and Bayes' rule on both."""
     random = np.random.default_rng(0)
-    truth = random.integers(3, size=6000)
-    logits = 2 * random.normal(2 * np.eye(3)[truth])  # the exact log odds of a normal distribution
-    labels = np.array([random.choice(3, p=row) for row in matrix[truth]])
-    exact = scipy.special.softmax(logits, axis=1) * matrix.T[labels]
-    found = true_class_chances(logits / 2, labels, surest_matrix(logits, labels))
-    assert np.abs(found - exact / exact.sum(axis=1, keepdims=True)).mean() < 0.015
+    truth = random.integers(classes, size=20_000)
+    labels = (truth + (random.random(len(truth)) < rate) * random.integers(1, classes, len(truth))) % classes
+    logits = np.float32(gap * random.normal(gap * np.eye(classes)[truth]))
+    exact = scipy.special.softmax(logits, axis=1) * np.where(np.eye(classes)[labels], 1 - rate, rate / (classes - 1))
+    return truth, labels, logits, exact / exact.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(("gap", "rate"), [(2, 0.1), (2, 0.6), (3, 0.4), (3, 0)])
+def test_relabelling_is_nearly_as_often_right_as_bayes_rule_with_the_true_matrix(gap, rate):
+    truth, labels, logits, exact = judged(gap, rate)
+    found = relabel(logits / 2, labels)
+    assert np.mean(found.beliefs.argmax(axis=1) == truth) > np.mean(exact.argmax(axis=1) == truth) - 0.02
+    assert (found.least_rate < 0.05) == (rate == 0)
+
+
+def test_relabelling_does_not_count_again_a_label_that_the_network_has_learnt():
+    truth, labels, logits, _ = judged(3, 0.4)
+    scores = logits + np.float32(2 * np.eye(10)[labels])
+    own, believed = (np.mean(one.argmax(axis=1) == truth) for one in (scores, relabel(scores, labels).beliefs))
+    assert believed > own - 0.1  # by Bayes' rule alone, it is 20 points behind
 
 
 def test_defaults_follow_the_noise_and_the_true_matrix_is_counted(split_folder):

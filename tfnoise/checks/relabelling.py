@@ -12,7 +12,7 @@ from tfnoise.checks.mixture import sums_by_label
 from tfnoise.checks.surest import surest
 
 _SCALES, _MOST_FOR_THE_SCALE = np.geomspace(0.5, 8, 25), 10_000
-_AGREEMENTS, _SHARPENINGS = (0.35, 0.6), (1, 2)
+_WEAK_AND_STRONG, _SHARPENINGS = (0.78, 0.83), (1, 2)  # a network's estimated accuracy
 
 
 class Relabelling(NamedTuple):
@@ -22,14 +22,15 @@ class Relabelling(NamedTuple):
 
 
 def relabel(scores: np.ndarray, labels: np.ndarray) -> Relabelling:
-    """By Bayes' rule, but a network that fits the labels well has counted each once already, so its scores weigh more.
+    """By Bayes' rule, except that a strong network's scores weigh more.
 
-    Otherwise the beliefs would be wrong more often than the network alone.
+    It has learnt from each label already. Counting that again makes the beliefs worse than its own predictions.
     """
-    matrix = _smoothed(surest(scores, labels).counts)
+    counts = surest(scores, labels).counts
+    matrix, right_share = _smoothed(counts), (counts.trace() + 1) / (counts.sum() + 1)
     logits = _best_scale(scores, labels, matrix) * scores
     least_rate = 1 - _chances(logits, labels, matrix)[np.arange(len(labels)), labels].mean()
-    logits *= np.interp(np.mean(scores.argmax(axis=1) == labels), _AGREEMENTS, _SHARPENINGS)
+    logits *= np.interp(np.mean(scores.argmax(axis=1) == labels) / right_share, _WEAK_AND_STRONG, _SHARPENINGS)
     matrix = _smoothed(sums_by_label(_chances(logits, labels, matrix), labels).T)
     return Relabelling(_chances(logits, labels, matrix), matrix, float(least_rate))
 
