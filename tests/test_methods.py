@@ -158,9 +158,9 @@ def test_relabelling_is_nearly_as_often_right_as_bayes_rule_with_the_true_matrix
 
 def test_relabelling_does_not_count_again_a_label_that_the_network_has_learnt():
     truth, labels, logits, _ = judged(3, 0.4)
-    scores = logits + np.float32(2 * np.eye(10)[labels])
+    scores = logits + np.eye(10, dtype=np.float32)[labels]
     own, believed = (np.mean(one.argmax(axis=1) == truth) for one in (scores, relabel(scores, labels).beliefs))
-    assert believed > own - 0.1  # by Bayes' rule alone, it is 20 points behind
+    assert believed > own
 
 
 def test_defaults_follow_the_noise_and_the_true_matrix_is_counted(split_folder):
