@@ -128,7 +128,7 @@ def test_robust_weights_are_plain_on_clean_labels_and_fall_on_wrong_ones():
 
 def test_robust_training_memorises_fewer_wrong_labels():
     common = {"noise": "uniform", "noise_rate": 0.4, "train_fraction": 0.04, "image_size": 8}
-    plain, robust = api.train(**common, steps=240), api.train(**common, steps=60, robust=True)
+    plain, robust = api.train(**common, steps=240), api.train(**common, steps=240, robust=True)
     assert robust["robust"] and not plain["robust"] and robust["steps"] == plain["steps"]
     assert robust["memorised"] < plain["memorised"] - 0.05 and robust["test_accuracy"] > plain["test_accuracy"]
 

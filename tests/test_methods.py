@@ -163,6 +163,15 @@ def test_relabelling_does_not_count_again_a_label_that_the_network_has_learnt():
     assert believed > own
 
 
+@pytest.mark.parametrize(("learnt", "goes_on"), [(0, True), (3.7, False)])
+def test_no_second_round_learns_labels_that_the_first_has_half_memorised(learnt, goes_on):
+    _, labels, logits, _ = judged(3, 0.4)
+    scores = logits + learnt * np.eye(10, dtype=np.float32)[labels]
+    assert relabel(scores, labels).least_rate > 0.05
+    trained = Trained(labels, np.arange(len(labels)), 10, 100, lambda: scores, None)
+    assert (robust.Robust().lesson(trained) is not None) == goes_on
+
+
 def test_defaults_follow_the_noise_and_the_true_matrix_is_counted(split_folder):
     def method(**flags):
         settings = api.TrainSettings(source=split_folder, **flags)
@@ -209,6 +218,7 @@ def noisy(split_folder, monkeypatch):
     """Flags under which `robust` takes a second round. Figures and the export would be most of so short a run."""
     Path("net.py").write_text(NET)
     monkeypatch.setattr(robust, "_LEAST_STEPS_FOR_STRONG", 1)
+    monkeypatch.setattr(robust, "_LEAST_UPHELD", 0)
     monkeypatch.setattr(RunFolder, "export", lambda self: None)
     monkeypatch.setattr("tfnoise.training.run.Board", lambda *_: None)
     monkeypatch.setattr("tfnoise.storage.run_files.has_export", lambda *_, **__: True)
@@ -249,7 +259,7 @@ from tfnoise import api
 from tfnoise.training import run
 from tfnoise.training.methods import robust
 run.RunFolder.export = run.Board = lambda *_: None
-robust._LEAST_STEPS_FOR_STRONG = 1
+robust._LEAST_STEPS_FOR_STRONG, robust._LEAST_UPHELD = 1, 0
 for method in {STATEFUL}:
     assert api.train(**json.loads(sys.argv[1]), method=method, run_dir=f"two/{{method}}")["replicas"] == 2
 """

@@ -26,7 +26,7 @@ from tfnoise.storage.files import read_json, write_json
 from tfnoise.studies import running
 from tfnoise.studies.jobs import Job, Planner
 from tfnoise.studies.more_seeds import seeds_at_each_look
-from tfnoise.studies.results import Run, measurements, read_study
+from tfnoise.studies.results import Run, find_runs, measurements, read_study
 
 
 def test_a_grid_has_each_distinct_run_once():
@@ -242,10 +242,32 @@ def test_methods_by_noises_make_a_table_and_peoples_labels_are_a_noise():
         return 0.8 - 0.1 * bool(noise) + (0.01 * seed if method == "plain" else 0.05 + 0.011 * seed)
 
     rows = invented(accuracy, ("plain", "a_b"), [(None, None, None), ("symmetric", 0.4, None), (None, None, "worst")])
-    text = latex([("Test", sections(rows)[0].table)])
+    text = latex([("Test", sections(rows)[0].table, "")])
     assert r" & no noise & symmetric at 40\% & labels=worst \\" in text
     assert r"plain & 81.00 $\pm$ 1.00 & 71.00 $\pm$ 1.00 &" in text and r"a\_b & \textbf{86.10 $\pm$ 1.10} &" in text
     assert "no noise" not in shared_settings([row for row in rows if dict(row.condition)["labels"]])
+
+
+def test_a_longer_method_is_said_to_be_so_and_is_not_drawn_alone():
+    clean = [(None, None, None)]
+    rows = invented(lambda *_: 0.5, ("plain", "robust"), clean) + invented(
+        lambda *_: 4, ["robust"], clean, metric="length"
+    )
+    for method, epochs in (("plain", (1,)), ("robust", (1, 4))):
+        rows += invented(lambda *_: 0.5, [method], clean, metric="accuracy_by_epoch", places=epochs)
+    accuracy, by_epoch = sections(rows)
+    assert "robust took up to 4 times the steps" in latex([(accuracy.caption, accuracy.table, accuracy.note)])
+    assert [(name, at) for name, at, _ in by_epoch.summaries] == [("plain", 1), ("robust", 1), ("robust", 4)]
+
+
+def test_in_a_folder_of_runs_methods_are_compared_with_plain_training(finished_runs):
+    for name, flags in (("a", {"robust": True}), ("b", {"method": "gce"}), ("c", {})):
+        run = shutil.copytree(finished_runs["Category"]["run_dir"], Path("runs", name))
+        about = read_json(run / "run.json")
+        write_json(run / "run.json", about | {"flags": about["flags"] | flags})
+    rows = measurements(find_runs(Path("runs")))
+    assert {baseline for _, baseline, *_ in sections(rows)[0].comparisons} == {"plain"}
+    assert {row.run for row in rows if dict(row.condition)["robust"]} == {"a"}
 
 
 def test_a_colour_keeps_its_meaning_between_figures():
@@ -260,7 +282,7 @@ def test_a_colour_keeps_its_meaning_between_figures():
     )
 
 
-def test_seeds_are_added_only_where_a_comparison_is_open(split_folder, monkeypatch):
+def test_seeds_are_added_only_where_a_comparison_is_open(split_folder, monkeypatch, capsys):
     def pretend(jobs, at_once):
         for job in jobs:
             settings = parse_flags(api.TrainSettings, job.words)[0]
@@ -282,3 +304,6 @@ def test_seeds_are_added_only_where_a_comparison_is_open(split_folder, monkeypat
         "method=sce ": 8,
     }
     assert "widened" in Path("study/report.html").read_text("utf-8")
+    assert "leaves out" not in capsys.readouterr().err
+    api.study(source=split_folder, method=["gce"], seed=[0, 1, 2])
+    assert "leaves out 16 earlier runs" in capsys.readouterr().err

@@ -19,6 +19,7 @@ class Relabelling(NamedTuple):
     beliefs: np.ndarray  # [N, K] chances of each true class
     matrix: np.ndarray  # [true, given]
     least_rate: float  # a cautious estimate of the share of wrong labels
+    disagreement: float = 0.0  # with the labels, of a network that trained on them
 
 
 def relabel(scores: np.ndarray, labels: np.ndarray) -> Relabelling:
@@ -30,9 +31,10 @@ def relabel(scores: np.ndarray, labels: np.ndarray) -> Relabelling:
     matrix, right_share = _smoothed(counts), (counts.trace() + 1) / (counts.sum() + 1)
     logits = _best_scale(scores, labels, matrix) * scores
     least_rate = 1 - _chances(logits, labels, matrix)[np.arange(len(labels)), labels].mean()
-    logits *= np.interp(np.mean(scores.argmax(axis=1) == labels) / right_share, _WEAK_AND_STRONG, _SHARPENINGS)
+    agreement = float(np.mean(scores.argmax(axis=1) == labels))
+    logits *= np.interp(agreement / right_share, _WEAK_AND_STRONG, _SHARPENINGS)
     matrix = _smoothed(sums_by_label(_chances(logits, labels, matrix), labels).T)
-    return Relabelling(_chances(logits, labels, matrix), matrix, float(least_rate))
+    return Relabelling(_chances(logits, labels, matrix), matrix, float(least_rate), 1 - agreement)
 
 
 def _chances(logits: np.ndarray, labels: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -71,4 +71,5 @@ def _rows(axes: Axes, summaries: Summaries, guides: Guides) -> None:
         for level in levels.values():
             axes.axvline(level, linestyle=":", color="grey", label=name)
     axes.set_yticks(range(len(summaries)), list(summaries), parse_math=False)
+    axes.locator_params("x", nbins=4)  # long names leave little room
     axes.set_ylim(len(summaries) - 0.5, -0.5)

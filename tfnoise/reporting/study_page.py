@@ -1,7 +1,7 @@
 """The sections of a study's report: each is one figure, with its numbers and its paired comparisons."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -52,6 +52,7 @@ class Section:
     summaries: list[tuple[str, Place, Summary]]
     comparisons: list[tuple[str, str, Place, Difference]]
     table: Pivot | None
+    note: str = ""
 
     @property
     def image(self) -> str:
@@ -80,10 +81,11 @@ def sections(rows: Sequence[Measurement], looks: int = 1) -> list[Section]:
         for probe, panel in dict.fromkeys((row.probe, _panel(row)) for row in mine):
             series = _series([row for row in mine if (row.probe, _panel(row)) == (probe, panel)], chart)
             if series and not (chart.across and "attack=gap" in probe):
-                guides = _guides(chart, [row for row in rows if (row.probe, _panel(row)) == (probe, panel)])
+                beside = [row for row in rows if (row.probe, _panel(row)) == (probe, panel)]
+                guides, note = _guides(chart, beside), _longer_runs(beside) if chart == CHARTS[0] else ""
                 detail = [*(panel if len(panels) > 1 else ()), *([probe] if probe != "train" else [])]
                 found += [
-                    _section(chart, ", ".join([*detail, *noise]), part, guides, palette, looks)
+                    replace(_section(chart, ", ".join([*detail, *noise]), part, guides, palette, looks), note=note)
                     for noise, part in _legible(chart, series)
                 ]
     return found
@@ -115,7 +117,7 @@ def _series(rows: Sequence[Measurement], chart: Chart) -> Series:
         noisy = (condition for condition in series if dict(condition)["noise"] != CLEAN)
         series = {one: series.get(changed(one, noise=CLEAN), {}) | series[one] for one in noisy}
     is_curve = chart.setting or chart.across == "epoch"
-    return {condition: places for condition, places in series.items() if len(places) > 1 or not is_curve}
+    return {} if is_curve and all(len(places) == 1 for places in series.values()) else series
 
 
 def _legible(chart: Chart, series: Series) -> Iterator[tuple[list[str], Series]]:
@@ -140,6 +142,16 @@ def _guides(chart: Chart, rows: Sequence[Measurement]) -> dict[str, dict[Place, 
     for row in (row for row in rows if row.metric in names):
         found.setdefault(names[row.metric], {}).setdefault(row.at, []).append(row.value)
     return {name: {at: sum(values) / len(values) for at, values in places.items()} for name, places in found.items()}
+
+
+def _longer_runs(rows: Sequence[Measurement]) -> str:
+    """A method's lead may come from its extra steps alone."""
+    lengths: dict[str, list[float]] = {}
+    for row in (row for row in rows if row.metric == "length"):
+        lengths.setdefault(dict(condition_of(row))["method"], []).append(row.value)
+    return " ".join(
+        f"With its second round, {name} took up to {max(one):g} times the steps." for name, one in lengths.items()
+    )
 
 
 def _section(

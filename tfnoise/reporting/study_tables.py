@@ -47,11 +47,12 @@ def pivot(values: Mapping[Condition, BySeed], is_share: bool, marks_highest: boo
     )
 
 
-def latex(tables: Iterable[tuple[str, Pivot]]) -> str:
-    """From captions and their tables."""
+def latex(tables: Iterable[tuple[str, Pivot, str]]) -> str:
+    """From captions, their tables and any notes."""
     lines = [r"% Needs \usepackage{booktabs}."]
-    for caption, table in tables:
-        lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{_escaped(caption)}{_legend(table)}}}"]
+    for caption, table, note in tables:
+        text = f"{_escaped(caption)}{_legend(table)} {_escaped(note)}".rstrip()
+        lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{text}}}"]
         lines += [rf"\begin{{tabular}}{{l{'c' * len(table.columns)}}}", r"\toprule"]
         lines += [_line(["", *map(_escaped, table.columns)]), r"\midrule"]
         lines += [_line([_escaped(name), *(_cell(table, one) for one in cells)]) for name, cells in table.rows]

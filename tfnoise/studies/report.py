@@ -49,7 +49,7 @@ def write_report(runs: Runs, folder: Path) -> dict[str, Any]:
     found, content = sections(rows, looks), {"finished": finished, "unfinished": unfinished, "looks": looks}
     write_page(folder / PAGE, "study.html", title=folder.name, sections=found, shared=shared_settings(rows), **content)
     with output(folder / LATEX) as stage:
-        stage.write_text(latex((one.caption, one.table) for one in found if one.table), encoding="utf-8")
+        stage.write_text(latex((one.caption, one.table, one.note) for one in found if one.table), encoding="utf-8")
     _write_figures(found, folder / FIGURES)
     return {
         "finished": finished,

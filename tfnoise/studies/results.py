@@ -57,7 +57,13 @@ def find_runs(path: Path) -> Runs:
     folders = [file.parent for pattern in ("", "*/") for file in sorted(path.glob(pattern + run_files.DESCRIPTION))]
     if not folders:
         raise UserError(f"{path} is not a study, a run or a folder of runs.")
-    return {run: Run(sorted((run / run_files.PROBES).glob("*"))) for run in folders}
+    return {run: Run(sorted((run / run_files.PROBES).glob("*"))) for run in sorted(folders, key=_plain_first)}
+
+
+def _plain_first(run: Path) -> tuple[bool, bool]:
+    """The first is what the others are compared with, and names would leave that to their hashes."""
+    flags = read_json(run / run_files.DESCRIPTION)["flags"]
+    return bool(flags.get("method") or flags.get("robust")), flags["target"] != "Category"
 
 
 def read_study(folder: Path) -> Runs:
@@ -133,7 +139,7 @@ def _name_plug_ins(runs: list[dict[str, Any]]) -> None:
         }
         method = run.get("method") or ("robust" if run["robust"] else "plain")
         if has_methods:
-            run |= {"method": method, "robust": False}
+            run |= {"method": method, "robust": method == "robust"}
 
 
 def _telling_flags(runs: list[dict[str, Any]]) -> list[str]:
@@ -157,9 +163,10 @@ def _training(run: Path) -> Iterator[_Reading]:
         yield "train", name, "", metrics.get(name)
     for point in read_json(run / run_files.HISTORY)["points"]:
         yield "train", "accuracy_by_epoch", round(point["epoch"], 2), point.get("accuracy/test_sample")
-    epochs = (
-        metrics["epochs"] if metrics.get("rounds", 1) > 1 else read_json(run / run_files.DESCRIPTION)["flags"]["epochs"]
-    )
+    epochs = read_json(run / run_files.DESCRIPTION)["flags"]["epochs"]
+    if metrics.get("rounds", 1) > 1:
+        yield "train", "length", "", round(metrics["epochs"] / epochs, 1)
+        epochs = metrics["epochs"]
     yield "train", "accuracy_by_epoch", round(epochs, 2), metrics["test_accuracy"]
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tfnoise.reporting.study_page import unresolved_runs
+from tfnoise.runtime.errors import quoted
 from tfnoise.runtime.progress import duration, say
 from tfnoise.settings.base import absolute
 from tfnoise.settings.studies import StudySettings
+from tfnoise.storage import run_files
 from tfnoise.storage.files import locked, read_json, write_json
 from tfnoise.studies.earlier import read_earlier, take_in
 from tfnoise.studies.grid import Cell, expand
@@ -38,6 +40,7 @@ def study(settings: StudySettings) -> dict[str, Any]:
         cells = with_seeds(cells, chosen, added)
     with locked(folder / STUDY):
         written = write_report(listed := read_study(folder), folder)
+    _mention_others(folder, {run.folder.name for run in runs})
     return written | {
         "study_dir": str(folder),
         "runs": [
@@ -77,6 +80,13 @@ def _do(settings: StudySettings, cells: list[Cell], planner: Planner, looks: int
     jobs = list(filter(is_left, [*runs[mine], *(job for jobs in probes[mine] for job in jobs)]))
     _announce(runs[mine], jobs, settings.jobs)
     return runs, do_jobs(jobs, settings.jobs)
+
+
+def _mention_others(folder: Path, reported: set[str]) -> None:
+    here = {path.parent.name for path in folder.glob(f"runs/*/{run_files.METRICS}")} - reported
+    if others := here | read_earlier(folder).keys() - reported:
+        hint = f" To see those that are here: tfnoise report {quoted(folder / 'runs')}" if here else ""
+        say(f"The report leaves out {len(others)} earlier runs, which had other flags or other data.{hint}")
 
 
 def _inside(folder: Path, job: Job) -> str:

@@ -19,6 +19,8 @@ from tfnoise.training.methods.method import Arrays, Batch, Method, Trained
 
 _START, _FULL = 0.03, 0.15  # shares of the run; before them the network has no opinion
 _LEAST_NOISE, LONGER = 0.05, 3.0
+# Of the network's objections. With fewer, the beliefs are nearly the labels, which a longer round would memorise.
+_LEAST_UPHELD = 1 / 3
 _LEAST_STEPS_FOR_STRONG = 2000  # in a shorter round, strong augmentation costs more than it gains
 _OWN_SHARE, _SHARPENING, _LEAST_CHANCE = 0.7, 2.0, 1e-6
 _SURE_SHARE = 4  # one in this many
@@ -41,7 +43,13 @@ class Robust(Method):
     def lesson(self, trained: Trained) -> Arrays | None:
         if self.revision == 1 or len(trained.labels) * trained.classes > MOST_SCORES or trained.classes > MOST_CLASSES:
             return None
-        beliefs, matrix, least_rate = _relabelling(trained)
+        beliefs, matrix, least_rate, disagreement = _relabelling(trained)
+        if disagreement >= _LEAST_NOISE and least_rate < _LEAST_UPHELD * disagreement:
+            say(
+                f"The network disagrees with {disagreement:.0%} of the labels, but cannot tell which of them are "
+                "wrong, so there is no second round. With few images, transfer and audit find wrong labels better."
+            )
+            return None
         if least_rate < _LEAST_NOISE:
             doubt = "" if trained.features else " With few images, the network may just have memorised them: see audit."
             say(f"Few labels seem wrong, so there is no second round.{doubt}")
