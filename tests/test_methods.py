@@ -114,16 +114,6 @@ def test_either_head_takes_blended_labels():
     assert float(TensorHead(random, 4, codebook).loss(between + 0.5, shares)[0]) == pytest.approx(0.125)
 
 
-@pytest.mark.parametrize(("revision", "least", "most"), [(2, 0, 0.2), (1, 0.5, 1)])
-def test_robust_doubts_a_wrong_tensor_label_though_the_decoder_draws_only_a_trace(revision, least, most):
-    random, truth = np.random.default_rng(0), np.arange(100)
-    codebook = random.uniform(-1, 1, (100, 32, 32, 1)).astype(np.float32)
-    head, is_wrong = TensorHead(random, 4, codebook), random.random(100) < 0.4
-    logits = head.rough_logits(head.scores(0.1 * codebook), robust.Robust(revision).standardises_scores)
-    weights = robust.label_weights(logits, (truth + is_wrong) % 100, 1.0).numpy()
-    assert least <= weights[is_wrong].mean() / weights[~is_wrong].mean() < most
-
-
 def test_cutout_greys_one_rectangle_of_each_image():
     strong = robust.Relabelled(None, None, None, is_strong=True)
     images = perturbing.perturbed(strong, tf.zeros([20, 16, 32, 3], tf.uint8), tf.constant([0, 0], tf.int64))[0].numpy()

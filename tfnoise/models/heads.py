@@ -5,12 +5,13 @@ import numpy as np
 from tfnoise.models.convolution import from_phases, is_plain, never_alone, upsample, upsample_in_phases
 from tfnoise.models.layers import BatchNorm, Dense, Layer, Random, cast_like, fan_in_uniform
 from tfnoise.runtime.backend import keras, tf
-from tfnoise.settings.targets import MOST_DRAWN
 
-_LEAK, _ROUGH_SCALE, _LEAST_VARIANCE = 0.01, 2.5, 1e-12
+_LEAK = 0.01
 
 
 class Head(Layer):
+    rough_scale = 1.0  # brings `scores` near to logits while training, before they are calibrated
+
     def loss(self, outputs: tf.Tensor, labels: tf.Tensor, smoothing: float = 0.0) -> tf.Tensor:
         """[N] float32, for [N] labels or [N, K] chances. `smoothing` is label smoothing, for the head that has it."""
         raise NotImplementedError
@@ -18,10 +19,6 @@ class Head(Layer):
     def scores(self, outputs: tf.Tensor) -> tf.Tensor:
         """[N, K] float32 logits, before calibration."""
         raise NotImplementedError
-
-    def rough_logits(self, scores: tf.Tensor, standardises: bool = True) -> tf.Tensor:
-        """For a method's use in training, before any calibration."""
-        return scores
 
 
 class OneHotHead(Head):
@@ -90,6 +87,8 @@ class Conv2DTranspose(Layer):
 class TensorHead(Head):
     """Decodes features into a tensor, which is compared with each class's label in the [K, H, W, C] codebook."""
 
+    rough_scale = 2.5
+
     def __init__(self, random: Random, width: int, codebook: np.ndarray) -> None:
         super().__init__("head")
         _, side, _, channels = codebook.shape
@@ -132,13 +131,6 @@ class TensorHead(Head):
         lengths = tf.reduce_sum(tf.square(labels), axis=1)
         overlap = tf.matmul(tf.reshape(outputs, [-1, self._size]) - centre, labels, transpose_b=True)
         return (2 * overlap - lengths) / tf.reduce_mean(lengths)
-
-    def rough_logits(self, scores: tf.Tensor, standardises: bool = True) -> tf.Tensor:
-        """Among many labels, the decoder draws only faint traces, so the scores' size says little."""
-        if scores.shape[1] <= MOST_DRAWN or not standardises:
-            return _ROUGH_SCALE * scores
-        variance = tf.math.reduce_variance(tf.stop_gradient(scores), axis=1, keepdims=True)
-        return scores * tf.math.rsqrt(variance + _LEAST_VARIANCE)
 
     @property
     def _size(self) -> int:

@@ -113,8 +113,7 @@ class Gradient:
         plan = self._plan
         if plan.class_shares and isinstance(head, OneHotHead):
             outputs += log_shares(plan)
-        logits = head.rough_logits(head.scores(outputs), plan.method.standardises_scores)
-        smoothing = plan.recipe.label_smoothing
+        logits, smoothing = head.rough_scale * head.scores(outputs), plan.recipe.label_smoothing
         one_hot = mix(tf.one_hot(labels, logits.shape[1]))
         return Batch(
             labels=labels,

@@ -143,7 +143,7 @@ def training_loss(model: Model, settings: AttackSettings) -> Objective:
         scores, one_hot = head.scores(outputs), tf.one_hot(wanted, len(model.classes))
         plain, done = head.loss(outputs, wanted, smoothing), tf.ones([])
         loss_for = functools.partial(head.loss, outputs, smoothing=smoothing)
-        batch = Batch(wanted, one_hot, head.rough_logits(scores), plain, 0 * wanted, done, {}, loss_for, plain)
+        batch = Batch(wanted, one_hot, head.rough_scale * scores, plain, 0 * wanted, done, {}, loss_for, plain)
         losses, _ = losses_and_state(method, batch)
         return -losses if settings.targeted else losses, classifier(images) if classifier.blueprint.mirrors else scores
 

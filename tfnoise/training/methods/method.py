@@ -47,11 +47,6 @@ class Method:
     is_strong = False  # images are augmented more than the recipe would
     length = 1.0  # of its round, as a multiple of the recipe's steps
 
-    @property
-    def standardises_scores(self) -> bool:
-        """Those of a tensor head with many classes, to make logits of them."""
-        return True
-
     def initial_state(self, examples: int, classes: int) -> dict[str, Any]:
         """Arrays with one row for each example. They are kept as float32, in checkpoints too."""
         return {}

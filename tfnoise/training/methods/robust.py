@@ -32,10 +32,6 @@ _TRUSTED_OVER_CHANCE = 6  # among many classes, a right label is often far behin
 class Robust(Method):
     revision: int = 2  # the first had one round
 
-    @property
-    def standardises_scores(self) -> bool:
-        return self.revision > 1
-
     def loss(self, batch: Batch) -> tf.Tensor:
         strength = tf.clip_by_value((batch.progress - _START) / (_FULL - _START), 0, 1)
         return batch.plain_loss * label_weights(batch.logits, batch.labels, strength)
